@@ -1,0 +1,48 @@
+# Each target gets what it needs. They link DuckDB's prebuilt library, where plain `cargo build` would compile it.
+
+export DUCKDB_LIB_DIR := $(CURDIR)/target/tools/duckdb-2.0.0
+DUCKDB := $(DUCKDB_LIB_DIR)/libduckdb.so
+# An old client, for the test that it can open what decant writes.
+export OLD_DUCKDB := $(CURDIR)/target/tools/duckdb-1.4.1
+PYTHON := target/tools/python
+# Without OpenSSL's headers, compile it too.
+FLAGS := --locked --no-default-features $(shell pkg-config --exists openssl 2>/dev/null || echo --features vendored-openssl)
+
+.PHONY: build demo test lint bench bench-micro
+
+build: $(DUCKDB)
+	cargo build --release $(FLAGS)
+	@ln -f $(DUCKDB) target/release/
+
+demo: $(DUCKDB)
+	cargo build --release $(FLAGS) --bins --example report
+	@scripts/with-postgres.sh scripts/demo.sh
+
+test: $(DUCKDB) $(OLD_DUCKDB)/libduckdb.so
+	@scripts/find-program.sh postgres
+	@scripts/find-program.sh pgbouncer
+	cargo test $(FLAGS) $(ARGS)
+
+lint: $(DUCKDB) $(PYTHON)/lint.installed
+	cargo fmt --check
+	cargo clippy --all-targets $(FLAGS) -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --no-deps $(FLAGS)
+	$(PYTHON)/bin/shellcheck scripts/*.sh .ci/run
+	$(PYTHON)/bin/ruff check --no-cache benches
+	$(PYTHON)/bin/ruff format --no-cache --check benches
+	$(PYTHON)/bin/mypy --strict --cache-dir=target/mypy benches/peers
+
+bench: $(DUCKDB) $(PYTHON)/bench.installed
+	cargo build --release $(FLAGS) --bins --example timed_copy
+	scripts/with-postgres.sh $(PYTHON)/bin/python -B benches/peers/run.py $(ARGS)
+
+bench-micro: $(DUCKDB)
+	scripts/with-postgres.sh cargo bench $(FLAGS) $(ARGS)
+
+$(CURDIR)/target/tools/duckdb-%/libduckdb.so:
+	scripts/duckdb-library.sh $* $(@D)
+
+$(PYTHON)/%.installed: scripts/requirements-%.txt
+	test -x $(PYTHON)/bin/pip || python3 -m venv $(PYTHON)
+	$(PYTHON)/bin/pip install --quiet --requirement $<
+	@touch $@

@@ -1,0 +1,91 @@
+"""Full loads: decant by each read path, beside the extension at its best setting."""
+
+import os
+import sys
+from collections.abc import Callable
+
+import measure
+import source
+from measure import FILE, Run
+
+CORES = len(os.sched_getaffinity(0))
+# The extension's threads and pages for each task.
+SETTINGS = [(threads, pages) for threads in (CORES, 2 * CORES) for pages in (1000, 10000)]
+MEMORY, TO_FILE = "memory", "file"
+
+Contender = Callable[..., Run]
+
+
+def peer(table: str, target: str, setting: tuple[int, int], *check: str) -> Run:
+    measure.remove_file()
+    path = ":memory:" if target == MEMORY else str(FILE)
+    return measure.extension(path, setting, f"CREATE TABLE {table} AS FROM source.{table}", *check)
+
+
+def best_setting(table: str, target: str) -> tuple[int, int]:
+    return min(SETTINGS, key=lambda setting: peer(table, target, setting).seconds)
+
+
+def ours(table: str, target: str, read: str, *check: str) -> Run:
+    measure.remove_file()
+    if target == MEMORY:
+        return measure.run(["target/release/examples/timed_copy", table, read, *check], timed_inside=True)
+    return measure.decant(table, "--read", read)
+
+
+def race(table: str, target: str, checksum: source.Checksum, rounds: int) -> list[Run]:
+    """The medians for the peer, page read and COPY."""
+    setting = best_setting(table, target)
+    print(f"{table} to {target}: the extension is best with (threads, pages) = {setting}", file=sys.stderr)
+    contenders: dict[str, Contender] = {
+        "the extension": lambda *check: peer(table, target, setting, *check),
+        "page read": lambda *check: ours(table, target, "pages", *check),
+        "COPY": lambda *check: ours(table, target, "copy", *check),
+    }
+    for name, contender in contenders.items():
+        if target == MEMORY:
+            checksum.confirm(name, contender(checksum.duckdb_sql).output["check"])
+        else:
+            contender()
+            checksum.confirm(name, measure.query_file(checksum.duckdb_sql))
+    # Taking turns spreads the machine's moods over all three.
+    runs = [[contender() for contender in contenders.values()] for _ in range(rounds)]
+    return [measure.middle(list(own)) for own in zip(*runs, strict=True)]
+
+
+def compare(tables: list[str], rounds: int) -> None:
+    times, costs = [], []
+    for table in tables:
+        checksum = source.Checksum.of(table)
+        for target in (MEMORY, TO_FILE):
+            runs = race(table, target, checksum, rounds)
+            ratios = [f"{run.seconds:.2f} s, **{runs[0].seconds / run.seconds:.2f}x**" for run in runs[1:]]
+            times.append([table, target, f"{runs[0].seconds:.2f} s", *ratios])
+            figures = [[f"{r.source_cpu:.1f}" for r in runs], [f"{r.peak_mib:.0f}" for r in runs]]
+            sizes = " / ".join(f"{run.file_mib:.0f}" for run in runs) if target == TO_FILE else ""
+            costs.append([table, target, *(" / ".join(figure) for figure in figures), sizes])
+    measure.print_table(
+        "Full load. Page read needs a superuser's set-up; COPY needs only SELECT.",
+        ["Table", "Target", "Extension", "Page read", "COPY"],
+        times,
+    )
+    measure.print_table(
+        "Costs, each as extension / page read / COPY.",
+        ["Table", "Target", "Source's CPU, s", "Peak memory, MiB", "File, MiB"],
+        costs,
+    )
+
+
+def memory_at_ten_times(table: str) -> None:
+    larger = f"{table}_x10"
+    source.query(f"CREATE UNLOGGED TABLE {larger} AS SELECT {table}.* FROM generate_series(1, 10), {table}")
+    source.settle(larger)
+    rows = []
+    for name in (table, larger):
+        runs = [ours(name, TO_FILE, read) for read in ("pages", "copy")]
+        count = source.query(f"SELECT count(*) FROM {name}")
+        if str(measure.query_file(f"SELECT count(*) FROM {name}")) != count:
+            raise SystemExit(f"{name} arrived with the wrong number of rows")
+        rows.append([f"{int(count):,}", *(f"{run.seconds:.1f} s, {run.peak_mib:.0f} MiB" for run in runs)])
+    source.query(f"DROP TABLE {larger}")
+    measure.print_table(f"Time and peak memory for {table} to a file.", ["Rows", "Page read", "COPY"], rows)

@@ -1,0 +1,78 @@
+"""Running one contender once, in a process of its own."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import duckdb
+import source
+
+DECANT = "target/release/decant"
+FILE = Path("target/bench/store.duckdb")
+WARM_BYTES = 3 << 30
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    source_cpu: float
+    peak_mib: float
+    file_mib: float
+    output: dict[str, object]
+
+
+def run(command: list[str], *, timed_inside: bool) -> Run:
+    # A virtual machine may hand free memory back to its host, and then charge whoever touches it first.
+    subprocess.run([sys.executable, "-c", f"b'x' * {WARM_BYTES}"], check=True)
+    cpu_before = source.cpu_seconds()
+    wrapped = [sys.executable, "-S", str(Path(__file__).with_name("stopwatch.py")), *command]
+    finished = subprocess.run(wrapped, capture_output=True, text=True, check=False)
+    if finished.returncode != 0:
+        raise SystemExit(f"{command[:3]} failed:\n{finished.stderr}")
+    printed, _, figures = finished.stdout.rstrip().rpartition("\n")
+    output = json.loads(printed)
+    seconds, peak_kib = map(float, figures.split())
+    file_mib = FILE.stat().st_size / 2**20 if FILE.exists() else 0
+    cpu = source.cpu_seconds() - cpu_before
+    return Run(output["seconds"] if timed_inside else seconds, cpu, peak_kib / 1024, file_mib, output)
+
+
+def decant(*arguments: str) -> Run:
+    """The whole command, from its start to its exit."""
+    return run([DECANT, "copy", "", str(FILE), "--json", *arguments], timed_inside=False)
+
+
+def extension(target: str, setting: tuple[int, int], *sql: str) -> Run:
+    script = str(Path(__file__).with_name("extension.py"))
+    return run([sys.executable, "-B", script, target, *map(str, setting), *sql], timed_inside=True)
+
+
+def remove_file() -> None:
+    FILE.parent.mkdir(exist_ok=True)
+    for file in FILE.parent.iterdir():
+        file.unlink()
+
+
+def query_file(sql: str) -> object:
+    with duckdb.connect(FILE, read_only=True) as connection:
+        connection.execute("SET enable_progress_bar = false")
+        return connection.execute(sql).fetchall()[0][0]
+
+
+def middle(runs: list[Run]) -> Run:
+    """The median of each figure."""
+    return Run(
+        median(run.seconds for run in runs),
+        median(run.source_cpu for run in runs),
+        median(run.peak_mib for run in runs),
+        median(run.file_mib for run in runs),
+        runs[0].output,
+    )
+
+
+def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
+    lines = [header, ["---"] * len(header), *rows]
+    print(f"\n{title}\n\n" + "\n".join("| " + " | ".join(line) + " |" for line in lines), flush=True)

@@ -1,0 +1,43 @@
+"""`make bench`: decant beside its peer, as ratios from one run. It runs inside scripts/with-postgres.sh."""
+
+import argparse
+import subprocess
+import sys
+
+import duckdb
+import full_load
+import measure
+import source
+
+TABLES = ["lineitem", "fact", "wide_text"]
+SUITES = ["full", "memory"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="for the full suite")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the number of rows")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+
+    subprocess.run([measure.DECANT, "setup", "page-read", ""], check=True, capture_output=True)
+    print(
+        f"{full_load.CORES} cores; PostgreSQL {source.query('SHOW server_version')}; peer DuckDB {duckdb.__version__}"
+    )
+    needed = set(arguments.tables if "full" in arguments.suites else [])
+    if arguments.suites != ["full"]:
+        needed.add("fact")
+    for table in sorted(needed):
+        print(f"creating {table}", file=sys.stderr)
+        source.create(table, arguments.scale)
+
+    if "full" in arguments.suites:
+        full_load.compare(arguments.tables, arguments.rounds)
+    if "memory" in arguments.suites:
+        full_load.memory_at_ten_times("fact")
+    measure.remove_file()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!--
+  The SQL that decant sends. To change a statement, copy its block into a file of your own and name that file with
+  the sql-templates option. See docs/sql-templates.md.
+
+  decant replaces each %TAG% with SQL that is already quoted. Write %% for a percent sign before capital letters.
+-->
+<CustomSQLs>
+
+  <!-- Reads rows. %FILTER% holds the user's condition and a range of blocks. -->
+  <SqlQuery name="POSTGRES_READ_ROWS">SELECT %COLUMNS% FROM %TABLE% WHERE %FILTER%</SqlQuery>
+
+  <!-- Reads heap pages. The function stands in the select list, where its result is streamed. -->
+  <SqlQuery name="POSTGRES_READ_PAGES">SELECT _decant.read_pages(%TABLE%, %FIRST_BLOCK%, %END_BLOCK%)</SqlQuery>
+
+  <SqlQuery name="DUCKDB_CREATE_SCHEMA">CREATE SCHEMA IF NOT EXISTS %SCHEMA%</SqlQuery>
+
+  <!-- Creates the staging table, which becomes the published one. -->
+  <SqlQuery name="DUCKDB_CREATE_TABLE">CREATE TABLE %TABLE% (%COLUMN_DEFINITIONS%)</SqlQuery>
+
+  <!-- Writes one chunk to the staging table. It must insert every row of %ROWS%. -->
+  <SqlQuery name="DUCKDB_INSERT_ROWS">INSERT INTO %TABLE% (%COLUMNS%) SELECT %COLUMNS% FROM %ROWS%</SqlQuery>
+
+  <!-- Publishing by swap drops the old table and renames the staging table, in one transaction. -->
+  <SqlQuery name="DUCKDB_DROP_TABLE">DROP TABLE IF EXISTS %TABLE%</SqlQuery>
+  <SqlQuery name="DUCKDB_RENAME_TABLE">ALTER TABLE %TABLE% RENAME TO %NEW_NAME%</SqlQuery>
+
+  <!-- Publishing by refill empties a table that the user defined and fills it from staging, in one transaction. -->
+  <SqlQuery name="DUCKDB_TRUNCATE_TABLE">DELETE FROM %TABLE%</SqlQuery>
+  <SqlQuery name="DUCKDB_INSERT_STAGED">INSERT INTO %TABLE% (%COLUMNS%) SELECT %COLUMNS% FROM %STAGING%</SqlQuery>
+
+</CustomSQLs>

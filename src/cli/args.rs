@@ -1,0 +1,166 @@
+//! The command line.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::{Args, Parser, Subcommand};
+use decant::{Cast, ColumnName, CopyOptions, FetchSize, PageReadSetup, ReadMode};
+
+/// Copies PostgreSQL tables into reporting stores, fast and exactly.
+#[derive(Parser)]
+#[command(name = "decant", version, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Copy tables from one snapshot of the source into the target
+    #[command(after_help = "Example:\n  decant copy postgres://etl@warehouse/dw report.duckdb 'dw.dim_*' dw.sales")]
+    Copy(Box<CopyArgs>),
+    /// Prepare a source database
+    #[command(subcommand)]
+    Setup(Setup),
+}
+
+#[derive(Subcommand)]
+pub enum Setup {
+    /// Install page read, the faster way to read. Needs a superuser, and can be repeated
+    PageRead(PageReadArgs),
+}
+
+#[derive(Args)]
+pub struct PageReadArgs {
+    /// A libpq URL or key-value string
+    #[arg(required_unless_present = "print")]
+    pub source: Option<String>,
+    /// Let this role use it. That is physical read access to the tables that the role can select
+    #[arg(long, value_name = "ROLE")]
+    grant: Vec<String>,
+    /// Print the SQL, and don't run it
+    #[arg(long)]
+    pub print: bool,
+    /// Remove page read
+    #[arg(long, conflicts_with = "grant")]
+    remove: bool,
+}
+
+impl PageReadArgs {
+    pub fn setup(&self) -> PageReadSetup {
+        if self.remove { PageReadSetup::Remove } else { PageReadSetup::Install { grant: self.grant.clone() } }
+    }
+}
+
+#[derive(Args)]
+pub struct CopyArgs {
+    /// A libpq URL or key-value string. PG* variables and ~/.pgpass apply as in psql
+    pub source: String,
+    /// PATH.duckdb, duckdb:PATH or duckdb::memory:
+    pub target: String,
+    /// NAME, SCHEMA.NAME, a glob, or FROM=TO [default: every table]
+    #[arg(value_name = "TABLE")]
+    tables: Vec<String>,
+
+    /// Copy only the rows that meet this SQL condition
+    #[arg(long = "where", value_name = "SQL", help_heading = "Rows and columns", allow_hyphen_values = true)]
+    filter: Option<String>,
+    /// Copy only these columns, separated by commas
+    #[arg(long, value_name = "COLS", help_heading = "Rows and columns")]
+    columns: Vec<String>,
+    /// Leave these columns out, in the tables that have them
+    #[arg(long, value_name = "COLS", help_heading = "Rows and columns")]
+    exclude: Vec<String>,
+    /// Convert a column, as in rate=double. Can be repeated
+    #[arg(long, value_name = "COL=TYPE", help_heading = "Rows and columns")]
+    cast: Vec<String>,
+
+    /// Allow replacing rows that decant did not load from this source
+    #[arg(long, help_heading = "Safety")]
+    truncate: bool,
+    /// Allow an empty source to empty a table that has rows
+    #[arg(long, help_heading = "Safety")]
+    allow_empty: bool,
+    /// Copy just the rows that row security shows to this role
+    #[arg(long, help_heading = "Safety")]
+    allow_row_security: bool,
+    /// How often to retry after a passing fault
+    #[arg(long, value_name = "N", default_value_t = CopyOptions::default().retries, help_heading = "Safety")]
+    retries: u32,
+    /// Give up on a connection that is silent this long while its server is not working
+    #[arg(long, value_name = "SECONDS", default_value_t = CopyOptions::default().stall_timeout.as_secs() as u32, help_heading = "Safety")]
+    stall_timeout: u32,
+
+    /// How to read the source
+    #[arg(
+        long,
+        value_enum,
+        default_value = "auto",
+        help_heading = "Tuning",
+        hide_possible_values = false,
+        ignore_case = true
+    )]
+    read: ReadMode,
+    /// Tables at once [default: automatic]
+    #[arg(long, value_name = "N", help_heading = "Tuning")]
+    jobs: Option<usize>,
+    /// Readers for each table [default: automatic]
+    #[arg(long, value_name = "N", help_heading = "Tuning")]
+    readers: Option<usize>,
+    /// Writers for each table [default: automatic]
+    #[arg(long, value_name = "N", help_heading = "Tuning")]
+    writers: Option<usize>,
+    /// The most rows in a batch [default: automatic]
+    #[arg(long, value_name = "ROWS", help_heading = "Tuning")]
+    batch_size: Option<usize>,
+    /// The size of one read: rows, or bytes as in 8MiB [default: automatic]
+    #[arg(long, value_name = "SIZE", help_heading = "Tuning")]
+    fetch_size: Option<FetchSize>,
+    /// The memory budget, as in 512MiB. An in-memory target's tables come on top [default: automatic]
+    #[arg(long, value_name = "SIZE", help_heading = "Tuning")]
+    memory_limit: Option<ByteSize>,
+    /// A file that overrides blocks of data_copy.xml
+    #[arg(long, value_name = "FILE", help_heading = "Tuning")]
+    sql_templates: Vec<PathBuf>,
+
+    /// Show the decisions and the SQL, and write nothing
+    #[arg(long, help_heading = "Output")]
+    pub dry_run: bool,
+    /// Print the report as one JSON document
+    #[arg(long, help_heading = "Output")]
+    pub json: bool,
+}
+
+impl CopyArgs {
+    pub fn options(&self) -> decant::Result<CopyOptions> {
+        Ok(CopyOptions {
+            tables: self.tables.clone(),
+            filter: self.filter.clone(),
+            columns: column_names(&self.columns)?,
+            exclude: column_names(&self.exclude)?,
+            casts: self.cast.iter().map(|cast| cast.parse::<Cast>()).collect::<decant::Result<_>>()?,
+            truncate: self.truncate,
+            allow_empty: self.allow_empty,
+            allow_row_security: self.allow_row_security,
+            read: self.read,
+            jobs: self.jobs,
+            readers: self.readers,
+            writers: self.writers,
+            batch_size: self.batch_size,
+            fetch_size: self.fetch_size,
+            memory_limit: self.memory_limit.map(|size| size.0),
+            retries: self.retries,
+            stall_timeout: Duration::from_secs(self.stall_timeout.into()),
+            sql_templates: decant::sql_templates_in(Path::new("."))
+                .into_iter()
+                .chain(self.sql_templates.clone())
+                .collect(),
+            dry_run: self.dry_run,
+        })
+    }
+}
+
+fn column_names(lists: &[String]) -> decant::Result<Vec<ColumnName>> {
+    Ok(lists.iter().map(|list| ColumnName::parse_list(list)).collect::<decant::Result<Vec<_>>>()?.concat())
+}

@@ -1,0 +1,129 @@
+//! The command line: the only place that prints.
+
+mod args;
+mod progress;
+mod summary;
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Parser;
+use decant::{Cancel, CopyJob, Error, ErrorKind, PageReadSetup, Status, Store};
+
+use self::args::{Cli, Command, CopyArgs, PageReadArgs, Setup};
+use self::progress::Console;
+
+const FAILED: u8 = 1;
+const WRONG_USAGE: u8 = 2;
+const INTERRUPTED: u8 = 130;
+/// How long a cancelled copy gets to wind down. Ending it by force is safe, as a kill at any point is.
+const GRACE: Duration = Duration::from_secs(3);
+
+pub fn main() -> ExitCode {
+    let outcome = match Cli::try_parse().map(|cli| cli.command) {
+        Ok(Command::Copy(args)) => copy(&args).inspect_err(|error| print_json_error(error, args.json)),
+        Ok(Command::Setup(Setup::PageRead(args))) => page_read(&args),
+        Err(mistake) => Ok(explain_arguments(&mistake)),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        say(&summary::error(&error));
+        match error.kind() {
+            ErrorKind::Usage => WRONG_USAGE,
+            ErrorKind::Interrupted => INTERRUPTED,
+            _ => FAILED,
+        }
+    }))
+}
+
+fn copy(args: &CopyArgs) -> decant::Result<u8> {
+    let (options, store) = (args.options()?, Store::new(&args.target)?);
+    let console = Arc::new(Console::new(store.to_string()));
+    let job = CopyJob::new(&args.source, options).cancelled_by(cancel_on_signal()).on_event({
+        let console = console.clone();
+        move |event| console.show(event)
+    });
+    let report = job.run(&store)?;
+    say(&summary::total(&report, args.dry_run));
+    if args.json {
+        print(&serde_json::to_string_pretty(&report).expect("plain data"));
+    } else if args.dry_run {
+        print(&summary::plan(&report));
+    }
+    let only_mistakes =
+        report.tables.iter().all(|table| table.error.as_ref().is_some_and(|error| error.kind() == ErrorKind::Usage));
+    Ok(match report.status {
+        Status::Completed => 0,
+        Status::Interrupted => INTERRUPTED,
+        _ if only_mistakes => WRONG_USAGE,
+        _ => FAILED,
+    })
+}
+
+fn page_read(args: &PageReadArgs) -> decant::Result<u8> {
+    let setup = args.setup();
+    match &args.source {
+        Some(source) if !args.print => {
+            decant::setup_page_read(source, &setup)?;
+            say(match &setup {
+                PageReadSetup::Remove => "Page read is removed.",
+                PageReadSetup::Install { grant } if grant.is_empty() => {
+                    "Page read is set up. To let a role use it, add --grant ROLE."
+                }
+                PageReadSetup::Install { .. } => "Page read is set up and granted.",
+            });
+        }
+        _ => print(setup.sql().trim_end()),
+    }
+    Ok(0)
+}
+
+fn cancel_on_signal() -> Cancel {
+    let cancel = Cancel::default();
+    let on_signal = cancel.clone();
+    // Without a handler the signal kills the process, which is safe too.
+    let _ = ctrlc::set_handler(move || {
+        on_signal.cancel();
+        std::thread::sleep(GRACE);
+        say("interrupted");
+        std::process::exit(INTERRUPTED.into());
+    });
+    cancel
+}
+
+/// clap repeats the argument that it can't place, which may be a connection string.
+fn explain_arguments(mistake: &clap::Error) -> u8 {
+    let text = mistake.render().to_string();
+    let arguments = std::env::args_os().map(|argument| argument.to_string_lossy().into_owned());
+    let secrets: Vec<_> = arguments.filter(|argument| decant::may_hold_password(argument)).collect();
+    if secrets.is_empty() || !mistake.use_stderr() {
+        let _ = mistake.print();
+    } else {
+        // It shows only the value of --option=value.
+        let forms = secrets.iter().flat_map(|secret| {
+            [
+                &secret[..],
+                secret.split_once('=').filter(|_| secret.starts_with("--")).map_or(secret, |(_, value)| value),
+            ]
+        });
+        say(forms.fold(text, |text, secret| text.replace(secret, "<connection string>")).trim_end());
+    }
+    if mistake.use_stderr() { WRONG_USAGE } else { 0 }
+}
+
+fn print_json_error(error: &Error, json: bool) {
+    if json {
+        let status = if error.kind() == ErrorKind::Interrupted { Status::Interrupted } else { Status::Failed };
+        print(&format!("{:#}", serde_json::json!({ "status": status, "error": error, "tables": [] })));
+    }
+}
+
+// A closed pipe must not end a copy, so neither of these minds an error.
+fn print(text: &str) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+fn say(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{text}");
+}

@@ -1,0 +1,90 @@
+//! What DuckDB's catalog says of a table.
+
+use duckdb::{Connection, OptionalExt, Row};
+
+use super::database::schema_of;
+use crate::model::{Error, Result, TargetName, short_digest};
+
+/// Names match as DuckDB matches them: `lower` would fold more than ASCII.
+const IS_TABLE: &str = "database_name = current_database() \
+    AND translate(schema_name, 'ABCDEFGHIJKLMNOPQRSTUVWXYZ', 'abcdefghijklmnopqrstuvwxyz') = $1 \
+    AND translate(table_name, 'ABCDEFGHIJKLMNOPQRSTUVWXYZ', 'abcdefghijklmnopqrstuvwxyz') = $2";
+
+#[derive(Debug, Clone)]
+pub struct TableDefinition {
+    pub comment: Option<String>,
+    pub columns: Vec<ColumnDefinition>,
+    /// The statements that create its indexes.
+    pub indexes: Vec<String>,
+    /// Whether it has a key, a unique constraint or a check.
+    has_constraints: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct ColumnDefinition {
+    pub name: String,
+    pub data_type: String,
+    pub nullable: bool,
+    pub default: Option<String>,
+    pub generated: bool,
+    pub comment: Option<String>,
+}
+
+impl TableDefinition {
+    /// Refuses a name that a view has.
+    pub fn find(connection: &Connection, table: &TargetName) -> Result<Option<TableDefinition>> {
+        let key = [schema_of(table).to_ascii_lowercase(), table.name.to_ascii_lowercase()];
+        let sql = format!("SELECT comment, index_count, check_constraint_count FROM duckdb_tables() WHERE {IS_TABLE}");
+        let found = connection.query_row(&sql, key.each_ref(), |row| row.try_into()).optional()?;
+        let Some((comment, index_count, check_count)): Option<(Option<String>, usize, usize)> = found else {
+            let views =
+                format!("SELECT 1 FROM (SELECT *, view_name AS table_name FROM duckdb_views()) WHERE {IS_TABLE}");
+            return match list(connection, &views, &key, |_| Ok(()))?.is_empty() {
+                true => Ok(None),
+                false => Err(Error::refused(format!("{table} in the target is a view"))
+                    .with_hint("copy to another name with FROM=TO")),
+            };
+        };
+        let sql = format!(
+            "SELECT column_name, data_type, is_nullable, column_default, is_generated, comment \
+             FROM duckdb_columns() WHERE {IS_TABLE} ORDER BY column_index"
+        );
+        let columns = list(connection, &sql, &key, |row| {
+            let (name, data_type, nullable, default, generated, comment) = row.try_into()?;
+            Ok(ColumnDefinition { name, data_type, nullable, default, generated, comment })
+        })?;
+        let indexes = match index_count {
+            0 => Vec::new(),
+            _ => {
+                list(connection, &format!("SELECT sql FROM duckdb_indexes() WHERE {IS_TABLE}"), &key, |row| row.get(0))?
+            }
+        };
+        Ok(Some(TableDefinition {
+            comment,
+            columns,
+            has_constraints: check_count > 0 || index_count > indexes.len(),
+            indexes,
+        }))
+    }
+
+    /// Whether this is just what decant created with that `signature`, apart from indexes and comments.
+    pub fn is_as_created(&self, created: Option<&str>) -> bool {
+        let plain =
+            !self.has_constraints && self.columns.iter().all(|column| column.nullable && column.default.is_none());
+        plain && created == Some(&signature(self.columns.iter().map(|column| (&column.name, column.data_type.clone()))))
+    }
+}
+
+/// A digest of column names and types.
+pub fn signature<'a>(columns: impl Iterator<Item = (&'a String, String)>) -> String {
+    short_digest(&serde_json::to_string(&columns.collect::<Vec<_>>()).expect("plain data"))
+}
+
+fn list<T>(
+    connection: &Connection,
+    sql: &str,
+    key: &[String; 2],
+    read: impl FnMut(&Row) -> duckdb::Result<T>,
+) -> Result<Vec<T>> {
+    Ok(connection.prepare(sql)?.query_map(key.each_ref(), read)?.collect::<Result<_, _>>()?)
+}

@@ -1,0 +1,32 @@
+//! DuckDB as a target, in a file or in memory.
+
+mod bridge;
+mod catalog;
+mod database;
+
+mod load;
+mod publish;
+mod refill;
+mod settings;
+mod state;
+mod target;
+mod types;
+
+pub use database::{Database, Location};
+pub use target::DuckTarget;
+
+use crate::model::{Error, ErrorKind};
+
+impl From<duckdb::Error> for Error {
+    fn from(error: duckdb::Error) -> Error {
+        let text = error.to_string();
+        // What follows the first line quotes our own SQL, or suggests settings that users can't reach.
+        let message = text.lines().next().unwrap_or_default();
+        let error = Error::new(ErrorKind::Database, format!("DuckDB: {message}"));
+        if message.starts_with("Out of Memory") {
+            error.with_hint("raise --memory-limit, or lower --writers")
+        } else {
+            error
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Reading a long result straight off the socket.
+//!
+//! The driver hands over each row through a channel and a reference-counted buffer, which costs as much as
+//! decoding it. Here a row is a slice of one buffer.
+
+use std::io;
+
+use bytes::BytesMut;
+use fallible_iterator::FallibleIterator;
+use postgres_protocol::message::backend::{self, Message};
+use postgres_protocol::message::frontend;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::connect::Lent;
+use super::error::server_error;
+use crate::model::{Error, ErrorKind, Result};
+
+const BUFFER_BYTES: usize = 256 << 10;
+/// A tag, then a length that counts itself.
+const HEADER_BYTES: usize = 5;
+const BINARY: i16 = 1;
+
+/// What has been received and not yet handled. It outlives a read, so that an abandoned one can be drained.
+#[derive(Default)]
+pub struct Inbox {
+    buffer: Vec<u8>,
+    handled: usize,
+    /// A statement was sent, and the server hasn't yet said that it is ready for the next.
+    in_flight: bool,
+}
+
+impl Inbox {
+    /// Runs one statement, and hands `take` each COPY message or the single `bytea` of each row.
+    pub async fn read(&mut self, wire: &mut Lent, sql: &str, take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let mut request = BytesMut::new();
+        frontend::parse("", sql, [], &mut request)?;
+        let no_values = |(), _: &mut BytesMut| Ok(postgres_protocol::IsNull::Yes);
+        frontend::bind("", "", [], [], no_values, [BINARY], &mut request)
+            .map_err(|_| Error::database("can't encode a request"))?;
+        frontend::execute("", 0, &mut request)?;
+        frontend::sync(&mut request);
+        self.in_flight = true;
+        wire.stream().write_all(&request).await?;
+        wire.stream().flush().await?;
+        self.receive(wire, take).await
+    }
+
+    /// Discards the rest of an abandoned read, so that the driver can have the stream again.
+    pub async fn drain(&mut self, wire: &mut Lent) -> Result<()> {
+        match self.receive(wire, |_| Ok(())).await {
+            Err(_) if !self.in_flight => Ok(()),
+            result => result,
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        !self.in_flight
+    }
+
+    async fn receive(&mut self, wire: &mut Lent, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let mut failure = None;
+        while self.in_flight {
+            let wanted = self.handle_whole_messages(&mut take, &mut failure)?;
+            if !self.in_flight {
+                break;
+            }
+            self.buffer.drain(..std::mem::take(&mut self.handled));
+            self.buffer.reserve(wanted.max(BUFFER_BYTES).saturating_sub(self.buffer.len()));
+            // A server that ends the connection says why first.
+            match wire.stream().read_buf(&mut self.buffer).await {
+                Ok(0) => return Err(failure.unwrap_or(Error::new(ErrorKind::Passing, "connection closed"))),
+                Err(error) => return Err(failure.unwrap_or(error.into())),
+                Ok(_) => {}
+            }
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Returns the size of the next message, which hasn't fully arrived.
+    fn handle_whole_messages(
+        &mut self,
+        take: &mut impl FnMut(&[u8]) -> Result<()>,
+        failure: &mut Option<Error>,
+    ) -> Result<usize> {
+        while let Some(&[tag, ref length @ ..]) = self.buffer[self.handled..].first_chunk::<HEADER_BYTES>() {
+            let size = usize::try_from(i32::from_be_bytes(*length)).unwrap_or(0) + 1;
+            if size < HEADER_BYTES {
+                return Err(Error::database("the source sent a malformed message"));
+            }
+            let Some(message) = self.buffer[self.handled..].get(..size) else { return Ok(size) };
+            self.handled += size;
+            match (tag, &message[HEADER_BYTES..]) {
+                (backend::COPY_DATA_TAG, bytes) => take(bytes)?,
+                // One column, its length and its bytes.
+                (backend::DATA_ROW_TAG, [0, 1, _, _, _, _, bytes @ ..]) => take(bytes)?,
+                (backend::DATA_ROW_TAG, _) => {
+                    return Err(Error::database("the source sent rows of several columns, not pages"));
+                }
+                (backend::ERROR_RESPONSE_TAG, _) => *failure = Some(parse_error(message)?),
+                (backend::READY_FOR_QUERY_TAG, _) => self.in_flight = false,
+                _ => {}
+            }
+        }
+        Ok(HEADER_BYTES)
+    }
+}
+
+fn parse_error(message: &[u8]) -> io::Result<Error> {
+    let Some(Message::ErrorResponse(body)) = Message::parse(&mut message.into())? else {
+        return Err(io::ErrorKind::InvalidData.into());
+    };
+    let fields: Vec<_> = body
+        .fields()
+        .map(|field| Ok((field.type_(), String::from_utf8_lossy(field.value_bytes()).into_owned())))
+        .collect()?;
+    let field = |code: u8| fields.iter().find(|(found, _)| *found == code).map(|(_, value)| value.as_str());
+    Ok(server_error(field(b'C').unwrap_or_default(), field(b'M').unwrap_or_default(), field(b'D'), field(b'H')))
+}

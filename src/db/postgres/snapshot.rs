@@ -1,0 +1,223 @@
+//! The source at one point in time: its tables locked, and a snapshot that any number of connections read.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::Type;
+
+use super::connect::Server;
+use super::error::has_state;
+use super::history::{Durability, Position};
+use super::page_read::Installation;
+use super::pool::Pool;
+use super::session::Session;
+use super::table::Table;
+use super::tables::{self, Relation};
+use super::{catalog, quote_literal};
+use crate::config::Templates;
+use crate::contract::{Measure, Source};
+use crate::model::{
+    Cancel, Column, CopyOptions, Error, ErrorKind, Event, Observer, Result, Selector, TableName, TargetName,
+};
+
+/// How often to start again because a table was replaced just as it was being locked.
+const ATTEMPTS: usize = 10;
+
+pub struct Snapshot {
+    pub(super) pool: Pool,
+    pub(super) facts: Facts,
+    pub(super) templates: Arc<Templates>,
+    pub(super) page_read: Installation,
+    pub(super) durability: Durability,
+    relations: HashMap<TableName, Relation>,
+    tables: Vec<(TableName, TargetName)>,
+}
+
+/// What is known of the server and the snapshot.
+pub(super) struct Facts {
+    /// The exported snapshot's name.
+    pub id: String,
+    /// Differs for every snapshot, on any server.
+    pub token: String,
+    pub position: Position,
+    /// The WAL position after the snapshot, unless it was already flushed.
+    pub unflushed: Option<String>,
+    pub standby: bool,
+    pub major_version: u32,
+    /// The cluster's system identifier, or empty where the role may not see it.
+    pub cluster: String,
+    pub database: String,
+    pub encoding: String,
+    pub money_scale: u8,
+    pub settings: String,
+}
+
+impl Facts {
+    /// A standby lists running transactions in a part of the snapshot that an export can leave out. Importers would
+    /// then see those transactions' rows once they commit.
+    pub fn can_share_snapshot(&self) -> bool {
+        !self.standby || self.position.xmin == self.position.xmax
+    }
+}
+
+impl Snapshot {
+    pub fn take(
+        server: &Server,
+        selectors: &[Selector],
+        options: &CopyOptions,
+        templates: Arc<Templates>,
+        cancel: &Cancel,
+        observer: &Observer,
+    ) -> Result<Snapshot> {
+        let mut leader = Session::connect(server, options.stall_timeout, cancel)?;
+        let mut patient = false;
+        for _ in 0..ATTEMPTS {
+            leader.begin("")?;
+            let resolved = tables::resolve(&mut leader, selectors)?;
+            leader.execute("ROLLBACK")?;
+            let relations: Vec<_> = resolved.iter().map(|(relation, _)| relation).collect();
+            match lock_and_export(&mut leader, &relations, options, patient) {
+                Ok(Some(facts)) => return Snapshot::new(leader, facts, resolved, options, templates),
+                Ok(None) => {}
+                Err(error) if has_state(&error, &SqlState::LOCK_NOT_AVAILABLE) => {
+                    observer(Event::Notice("waiting for a table that another transaction has locked in the source"));
+                    patient = true;
+                }
+                Err(error) if has_state(&error, &SqlState::UNDEFINED_TABLE) => {}
+                Err(error) if has_state(&error, &SqlState::T_R_DEADLOCK_DETECTED) => {}
+                Err(error) => return Err(error),
+            }
+            leader.execute("ROLLBACK")?;
+        }
+        Err(Error::new(
+            ErrorKind::Passing,
+            "the source's tables were replaced each time that they were about to be read",
+        ))
+    }
+
+    fn new(
+        mut leader: Session,
+        facts: Facts,
+        resolved: Vec<(Relation, TargetName)>,
+        options: &CopyOptions,
+        templates: Arc<Templates>,
+    ) -> Result<Snapshot> {
+        let page_read = Installation::find(&mut leader, &facts)?;
+        // The server would refuse stray bytes without saying where. Our own check names the column.
+        let encoding = if facts.encoding == "SQL_ASCII" { "SET LOCAL client_encoding = SQL_ASCII;" } else { "" };
+        let settings = format!("SET LOCAL row_security = {}; {encoding}", options.allow_row_security);
+        leader.execute(&format!("{settings} SET LOCAL lock_timeout = 0"))?;
+        let import =
+            format!("SET TRANSACTION SNAPSHOT {}; SET LOCAL lock_timeout = 50; {settings}", quote_literal(&facts.id));
+        Ok(Snapshot {
+            pool: Pool::new(leader, facts.can_share_snapshot().then_some(import))?,
+            durability: Durability::new(facts.unflushed.clone()),
+            facts,
+            templates,
+            page_read,
+            tables: resolved.iter().map(|(relation, target)| (relation.name.clone(), target.clone())).collect(),
+            relations: resolved.into_iter().map(|(relation, _)| (relation.name.clone(), relation)).collect(),
+        })
+    }
+
+    /// The tables that were selected, each with its name in the target.
+    pub fn tables(&self) -> &[(TableName, TargetName)] {
+        &self.tables
+    }
+
+    /// The column names of each selected table.
+    pub fn column_names(&self) -> Result<Vec<Vec<String>>> {
+        let names = |relation: &Relation| {
+            let attributes = self.pool.on_leader(|session| catalog::attributes(session, relation.oid))?;
+            Ok(attributes.into_iter().map(|attribute| attribute.name).collect())
+        };
+        self.relations.values().map(names).collect()
+    }
+}
+
+/// Locks first and takes the snapshot second. `None` means that a table was replaced in between.
+fn lock_and_export(
+    session: &mut Session,
+    relations: &[&Relation],
+    options: &CopyOptions,
+    patient: bool,
+) -> Result<Option<Facts>> {
+    session.begin(if patient { "" } else { "SET LOCAL lock_timeout = '2s'" })?;
+    let (views, tables): (Vec<&Relation>, Vec<_>) =
+        relations.iter().filter(|r| r.lockable).partition(|r| r.kind == b'v');
+    let lock = |names: String| format!("LOCK TABLE {names} IN ACCESS SHARE MODE");
+    if !tables.is_empty() {
+        session.execute(&lock(tables.iter().map(|table| table.name.sql()).collect::<Vec<_>>().join(", ")))?;
+    }
+    for view in views {
+        try_to_lock(session, |session| session.execute(&lock(view.name.sql())))?;
+    }
+
+    let row = session.query_one(include_str!("sql/snapshot.sql"), &[])?;
+    session.identify_backend()?;
+    // Planning a query locks what LOCK can't: materialized views, a partition just attached, a filter's tables.
+    for relation in
+        relations.iter().filter(|r| !r.lockable || r.kind != b'r' || r.has_children || options.filter.is_some())
+    {
+        let filter = options.filter.as_deref().unwrap_or("true");
+        let probe = format!("SELECT FROM {} WHERE ({filter}\n) LIMIT 0", relation.name.sql());
+        try_to_lock(session, |session| session.query(&probe, &[]).map(drop))?;
+    }
+    let (names, oids): (Vec<_>, Vec<_>) = relations.iter().map(|relation| (relation.name.sql(), relation.oid)).unzip();
+    let stale = include_str!("sql/snapshot_is_stale.sql");
+    if session.query_one(stale, &[(&names, Type::TEXT_ARRAY), (&oids, Type::OID_ARRAY)])?.get(0) {
+        return Ok(None);
+    }
+
+    let (cluster, timeline) = match row.get("may_identify_cluster") {
+        true => session
+            .query_one(include_str!("sql/cluster.sql"), &[])
+            .map(|row| (row.get("cluster"), row.get("timeline")))?,
+        false => (String::new(), 0),
+    };
+    let timeline = row.get::<_, Option<i64>>("timeline").unwrap_or(timeline);
+    Ok(Some(Facts {
+        id: row.get("id"),
+        token: row.get("token"),
+        position: Position { timeline, xmin: row.get("xmin"), xmax: row.get("xmax") },
+        unflushed: row.get("unflushed"),
+        standby: row.get("standby"),
+        major_version: session.major_version(),
+        cluster,
+        database: row.get("database"),
+        encoding: row.get("encoding"),
+        money_scale: row.get::<_, i32>("money_scale") as u8,
+        settings: row.get("settings"),
+    }))
+}
+
+/// Passes over an error that concerns one table alone. That table meets it again later, and fails by itself.
+fn try_to_lock(session: &mut Session, lock: impl FnOnce(&mut Session) -> Result<()>) -> Result<()> {
+    session.execute("SAVEPOINT one_table")?;
+    match lock(session) {
+        Ok(()) => session.execute("RELEASE one_table"),
+        Err(error) if error.kind() == ErrorKind::Database => {
+            session.execute("ROLLBACK TO one_table; RELEASE one_table")
+        }
+        Err(error) => Err(error),
+    }
+}
+
+impl Source for Snapshot {
+    type Table<'a> = Table<'a>;
+
+    fn open(
+        &self,
+        table: &TableName,
+        options: &CopyOptions,
+        previous: &[Column],
+        measure: Measure,
+    ) -> Result<Table<'_>> {
+        Table::open(self, &self.relations[table], options, previous, measure)
+    }
+
+    fn check_snapshot(&self) -> Result<()> {
+        self.pool.on_leader(|session| session.execute("SELECT"))
+    }
+}

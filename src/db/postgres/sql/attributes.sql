@@ -1,0 +1,14 @@
+-- The columns of relation $1 (oid).
+SELECT a.attname::text AS name,
+       a.attnum AS number,
+       a.atttypid AS type,
+       a.atttypmod AS modifier,
+       a.attndims::integer AS dimensions,
+       a.attlen AS length,
+       a.attalign AS alignment,
+       a.attgenerated = 'v' AS virtual,
+       (SELECT d.adbin::text FROM pg_attrdef d
+        WHERE a.attgenerated = 'v' AND d.adrelid = a.attrelid AND d.adnum = a.attnum) AS expression
+FROM pg_attribute a
+WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped
+ORDER BY a.attnum

@@ -1,0 +1,51 @@
+//! Copies tables from a PostgreSQL warehouse into a reporting store: a DuckDB file, or DuckDB in memory.
+//!
+//! ```no_run
+//! use decant::{CopyJob, CopyOptions, Store};
+//!
+//! let store = Store::new("duckdb::memory:")?;
+//! let options = CopyOptions { tables: vec!["dw.dim_*".into(), "dw.sales".into()], ..Default::default() };
+//! let report = CopyJob::new("postgres://etl@warehouse/dw", options).run(&store)?.into_result()?;
+//! for table in &report.tables {
+//!     println!("{}: {} rows", table.target, table.rows_written);
+//! }
+//! let sales: u64 = store.connect()?.query_row("SELECT count(*) FROM dw.sales", [], |row| row.get(0))?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! - [`CopyJob`] runs a copy with [`CopyOptions`], tells an observer of each [`Event`], and returns a [`Report`].
+//! - [`Store`] is the target, and gives connections for querying it.
+//! - [`setup_page_read`] installs the faster way to read, which needs a superuser once.
+//!
+//! Every call blocks. From async code, use `spawn_blocking`. The `decant` command is built on this API alone.
+
+mod app;
+mod config;
+#[allow(missing_docs, reason = "public only as `internals`")]
+mod contract;
+#[allow(missing_docs, reason = "public only as `internals`")]
+mod db;
+mod engine;
+mod model;
+mod policy;
+mod scheduler;
+
+/// The DuckDB crate that [`Store::connect`] returns a connection of.
+pub use duckdb;
+
+pub use app::{CopyJob, PageReadSetup, Store, setup_page_read};
+pub use config::sql_templates_in;
+pub use model::{
+    Cancel, Cast, ColumnName, CopyOptions, Error, ErrorKind, Event, FetchSize, Latency, Mode, PageCounts, ReadMode,
+    ReadPath, Report, Result, Status, TableReport, ThreadReport, may_hold_password,
+};
+
+/// For this project's own benchmarks. It is not part of the API, and changes without notice.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::contract::BatchLimits;
+    pub use crate::db::postgres::decode::{
+        BatchBuilder, CopyDecoder, Decoding, Layout, PageDecoder, StoredColumn, TextForm,
+    };
+    pub use crate::model::{Column, LogicalType};
+}

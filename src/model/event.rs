@@ -1,0 +1,28 @@
+use super::TableReport;
+
+/// Something that happened during a copy. Tables are known by their target names.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// Something that the user should hear at once, such as a wait or a retry.
+    Notice(&'a str),
+    /// A table began to load. It comes again if the table is retried.
+    Started {
+        /// The table.
+        table: &'a str,
+        /// The source's estimate, where it has one.
+        estimated_rows: Option<u64>,
+    },
+    /// A writer took another batch.
+    Progress {
+        /// The table.
+        table: &'a str,
+        /// The rows handed to the target so far.
+        rows: u64,
+    },
+    /// A table completed or failed.
+    Finished(&'a TableReport),
+}
+
+/// Hears every event, on the thread where it happens.
+pub type Observer = std::sync::Arc<dyn Fn(Event<'_>) + Send + Sync>;

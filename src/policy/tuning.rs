@@ -1,0 +1,139 @@
+//! Threads, batch sizes and memory, where the user doesn't set them.
+
+use bytesize::ByteSize;
+
+use super::Unit;
+use crate::model::{CopyOptions, FetchSize};
+
+const MIB: u64 = 1 << 20;
+/// More readers than this strain a shared warehouse for little gain.
+const MAX_AUTO_THREADS: usize = 8;
+const MAX_AUTO_JOBS: usize = 4;
+const MEMORY_PER_WRITER: u64 = 224 * MIB;
+/// The program itself, with DuckDB's code.
+const BASE_MEMORY: u64 = 64 * MIB;
+/// With less than this for each writer, DuckDB can't compress a row group of long text.
+const TARGET_MEMORY_PER_WRITER: u64 = 48 * MIB;
+/// Above this, rows are too wide to hold a whole row group of them in memory.
+pub const HEAVY_ROW_BYTES: usize = 4096;
+/// Small enough that a batch is still in the processor's cache when its writer gets to it.
+const BATCH_ROWS: usize = 8192;
+const BATCH_BYTES: u64 = 2 * MIB;
+/// Arrow's 32-bit offsets need a limit well under 2 GiB, whatever the user asks for.
+const MAX_BATCH_BYTES: u64 = 256 * MIB;
+const FETCH_BYTES: u64 = 16 * MIB;
+
+/// How one command shares the machine among its tables.
+#[derive(Debug, Clone, Copy)]
+pub struct Budget {
+    pub cores: usize,
+    pub jobs: usize,
+    writers: usize,
+    pub target_memory: TargetMemory,
+    /// For each table.
+    batch_memory: u64,
+}
+
+impl Budget {
+    pub fn new(options: &CopyOptions, cores: usize, tables: usize) -> Budget {
+        let threads = cores.min(MAX_AUTO_THREADS);
+        let memory =
+            options.memory_limit.unwrap_or(MEMORY_PER_WRITER * options.writers.unwrap_or(threads).max(2) as u64);
+        // Half goes to the target and a sixth to batches. Allocators hold on to the rest.
+        let usable = memory.saturating_sub(BASE_MEMORY).max(2 * TARGET_MEMORY_PER_WRITER);
+        let affordable = (usable / 2 / TARGET_MEMORY_PER_WRITER) as usize;
+        let writers = options.writers.unwrap_or(threads.min(affordable));
+        let jobs = options.jobs.unwrap_or(cores.clamp(2, MAX_AUTO_JOBS).min(affordable / writers)).min(tables).max(1);
+        let is_fixed = options.memory_limit.is_some();
+        let target_memory = TargetMemory { bytes: usable / 2, writers: (writers * jobs) as u64, is_fixed };
+        Budget { cores, jobs, writers, target_memory, batch_memory: usable / 6 / jobs as u64 }
+    }
+}
+
+/// What an embedded target may use for its own buffers.
+#[derive(Debug, Clone, Copy)]
+pub struct TargetMemory {
+    pub bytes: u64,
+    /// In all tables together.
+    writers: u64,
+    is_fixed: bool,
+}
+
+impl TargetMemory {
+    /// Lets each writer hold a row group and compress it, unless the user set the budget. Returns whether it rose.
+    pub fn grow_for(&mut self, row_bytes: u64, row_group: u64) -> bool {
+        let needed = 2 * self.writers * row_bytes * row_group;
+        let grows = !self.is_fixed && row_bytes <= HEAVY_ROW_BYTES as u64 && needed > self.bytes;
+        if grows {
+            self.bytes = needed;
+        }
+        grows
+    }
+
+    /// How much of heavy rows each writer may hold at once. Committing and compressing them takes a few copies.
+    pub fn heavy_part_bytes(&self) -> usize {
+        (self.bytes / (6 * self.writers)) as usize
+    }
+}
+
+/// The settings for one table.
+#[derive(Debug, Clone)]
+pub struct Tuning {
+    pub readers: usize,
+    pub writers: usize,
+    pub batch_rows: usize,
+    pub batch_bytes: usize,
+    pub channel_bytes: usize,
+    pub fetch: FetchSize,
+}
+
+impl Tuning {
+    /// The settings for a table with more than enough work for every thread.
+    pub fn new(options: &CopyOptions, budget: &Budget) -> Tuning {
+        let threads = budget.cores.min(MAX_AUTO_THREADS);
+        let (readers, writers) = (options.readers.unwrap_or(threads), budget.writers);
+        // Up to two channels are open for each writer, and each thread holds a batch besides.
+        let share = budget.batch_memory / (3 * writers + readers) as u64;
+        let batch_bytes = share.min(if options.batch_size.is_some() { MAX_BATCH_BYTES } else { BATCH_BYTES });
+        Tuning {
+            readers,
+            writers,
+            batch_rows: options.batch_size.unwrap_or(BATCH_ROWS),
+            batch_bytes: batch_bytes as usize,
+            channel_bytes: share.min(FETCH_BYTES.max(batch_bytes)) as usize,
+            fetch: options.fetch_size.unwrap_or(FetchSize::Bytes(FETCH_BYTES)),
+        }
+    }
+
+    /// Drops the threads that these units have no work for, and explains the result.
+    pub fn fit(
+        &mut self,
+        options: &CopyOptions,
+        units: &[Unit],
+        reader_limit: Option<&(usize, String)>,
+    ) -> Vec<String> {
+        let reads: usize = units.iter().map(|unit| unit.reads.len()).sum();
+        let chunks: usize = units.iter().map(|unit| unit.chunks.len()).sum();
+        let limit = |count: &mut usize, noun: &str, asked: Option<usize>, most: usize, why: String| {
+            let why = match asked {
+                None if most < *count => why,
+                None => format!("one for each core, up to {MAX_AUTO_THREADS} and within the memory budget"),
+                Some(_) => "as asked".to_owned(),
+            };
+            *count = asked.unwrap_or((*count).min(most).max(1));
+            format!("{noun}: {count}, {why}")
+        };
+        let mut readers = limit(&mut self.readers, "readers", options.readers, reads, format!("for {reads} read(s)"));
+        let writers = limit(&mut self.writers, "writers", options.writers, chunks, format!("for {chunks} chunk(s)"));
+        if let Some((most, why)) = reader_limit.filter(|(most, _)| *most < self.readers) {
+            self.readers = *most;
+            readers = format!("readers: {most}, as {why}");
+        }
+        let fetch = match self.fetch {
+            FetchSize::Rows(rows) => format!("about {rows} rows"),
+            FetchSize::Bytes(bytes) => format!("up to {}", ByteSize(bytes)),
+        };
+        let batch = ByteSize(self.batch_bytes as u64);
+        vec![readers, writers, format!("batches: up to {} rows or {batch}, from reads of {fetch}", self.batch_rows)]
+    }
+}

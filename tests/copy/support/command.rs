@@ -1,0 +1,111 @@
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+use std::process::{Child, ChildStderr, Command, Stdio};
+
+use serde_json::Value;
+
+use super::assert_contains;
+
+/// The `decant` binary, in a folder that is also its home, with no other variable set.
+pub struct Decant(Command);
+
+impl Decant {
+    pub fn new(folder: &Path, arguments: &[&str]) -> Decant {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_decant"));
+        command.args(arguments).current_dir(folder).env_clear().env("HOME", folder);
+        Decant(command)
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Decant {
+        self.0.env(name, value);
+        self
+    }
+
+    pub fn spawn(mut self) -> Running {
+        let mut child = self.0.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        Running { stderr: BufReader::new(child.stderr.take().unwrap()), child, heard: String::new() }
+    }
+
+    pub fn run(self) -> Outcome {
+        self.spawn().finish()
+    }
+}
+
+pub struct Running {
+    child: Child,
+    stderr: BufReader<ChildStderr>,
+    heard: String,
+}
+
+impl Running {
+    #[track_caller]
+    pub fn wait_for_message(&mut self, part: &str) {
+        while !self.heard.contains(part) {
+            assert!(
+                self.stderr.read_line(&mut self.heard).unwrap() > 0,
+                "it ended without saying {part:?}:\n{}",
+                self.heard
+            );
+        }
+    }
+
+    pub fn signal(&self, name: &str) {
+        assert!(
+            Command::new("sh").arg("-c").arg(format!("kill -{name} {}", self.child.id())).status().unwrap().success()
+        );
+    }
+
+    pub fn finish(self) -> Outcome {
+        let Running { child, mut stderr, mut heard } = self;
+        let listener = std::thread::spawn(move || stderr.read_to_string(&mut heard).map(|_| heard).unwrap());
+        let output = child.wait_with_output().unwrap();
+        Outcome {
+            code: output.status.code(),
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: listener.join().unwrap(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    /// `None` if a signal ended it.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn succeeds(self) -> Outcome {
+        self.ends(0, &[])
+    }
+
+    /// Asserts the exit code, and that standard error holds each of `parts`.
+    #[track_caller]
+    pub fn ends(self, code: i32, parts: &[&str]) -> Outcome {
+        assert_eq!(self.code, Some(code), "{}", self.stderr);
+        parts.iter().for_each(|part| assert_contains(&self.stderr, part));
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+
+    /// The first table's report.
+    #[track_caller]
+    pub fn table(&self) -> Value {
+        self.json()["tables"][0].clone()
+    }
+
+    pub fn targets(&self) -> Vec<String> {
+        self.json()["tables"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|table| table["target"].as_str().unwrap().to_owned())
+            .collect()
+    }
+}
