@@ -29,4 +29,27 @@
   <SqlQuery name="DUCKDB_TRUNCATE_TABLE">DELETE FROM %TABLE%</SqlQuery>
   <SqlQuery name="DUCKDB_INSERT_STAGED">INSERT INTO %TABLE% (%COLUMNS%) SELECT %COLUMNS% FROM %STAGING%</SqlQuery>
 
+  <!--
+    A merge runs in one transaction. In these blocks, t is a row of the table and s a staged row or key.
+    Rows that the table has are deleted and inserted again, which DuckDB does far faster than it updates them.
+    That takes DUCKDB_DELETE_MATCHED and DUCKDB_INSERT_STAGED. Where the user defined the table or edited their
+    blocks, DUCKDB_UPDATE_MATCHED and DUCKDB_INSERT_MISSING run instead.
+  -->
+  <SqlQuery name="DUCKDB_DELETE_MATCHED">DELETE FROM %TABLE% AS t USING %STAGING% AS s WHERE %SAME_KEY%</SqlQuery>
+  <SqlQuery name="DUCKDB_UPDATE_MATCHED">UPDATE %TABLE% AS t SET %ASSIGNMENTS% FROM %STAGING% AS s WHERE %SAME_KEY%</SqlQuery>
+  <SqlQuery name="DUCKDB_KEY_EXISTS">SELECT 1 FROM %TABLE% AS t WHERE %SAME_KEY%</SqlQuery>
+  <SqlQuery name="DUCKDB_INSERT_MISSING">
+    INSERT INTO %TABLE% (%COLUMNS%) SELECT %COLUMNS% FROM %STAGING% AS s WHERE NOT EXISTS (%KEY_EXISTS%)
+  </SqlQuery>
+
+  <!-- Mirrors deletes. %COMPARED% holds for the rows whose keys, if the source still has them, are in %KEYS%. -->
+  <SqlQuery name="DUCKDB_DELETE_VANISHED">
+    DELETE FROM %TABLE% AS t WHERE %COMPARED% AND NOT EXISTS (SELECT 1 FROM %KEYS% AS s WHERE %SAME_KEY%)
+  </SqlQuery>
+
+  <!-- Appends to a table with no key. %RECENT% holds for its rows that may have been read again. -->
+  <SqlQuery name="DUCKDB_INSERT_UNSEEN">
+    INSERT INTO %TABLE% (%COLUMNS%) SELECT %COLUMNS% FROM %STAGING% EXCEPT ALL SELECT %COLUMNS% FROM %TABLE% WHERE %RECENT%
+  </SqlQuery>
+
 </CustomSQLs>

@@ -37,7 +37,7 @@ fi
 for _ in 1 2 3 4 5; do
   # Below the range that the kernel hands to clients. If the port is taken, the server says so and we try another.
   PGPORT=$((15000 + RANDOM % 15000))
-  if server pg_ctl start --log=server.log --options="-c listen_addresses=$PGHOST -k $folder -c max_connections=300"; then
+  if server pg_ctl start --log=server.log --options="-c listen_addresses=$PGHOST -k $folder -c max_connections=300 -c max_prepared_transactions=2"; then
     "$@"
     exit
   fi

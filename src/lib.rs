@@ -14,6 +14,7 @@
 //! ```
 //!
 //! - [`CopyJob`] runs a copy with [`CopyOptions`], tells an observer of each [`Event`], and returns a [`Report`].
+//!   It also verifies and repairs tables, and returns a [`Verification`].
 //! - [`Store`] is the target, and gives connections for querying it.
 //! - [`setup_page_read`] installs the faster way to read, which needs a superuser once.
 //!
@@ -36,8 +37,9 @@ pub use duckdb;
 pub use app::{CopyJob, PageReadSetup, Store, setup_page_read};
 pub use config::sql_templates_in;
 pub use model::{
-    Cancel, Cast, ColumnName, CopyOptions, Error, ErrorKind, Event, FetchSize, Latency, Mode, PageCounts, ReadMode,
-    ReadPath, Report, Result, Status, TableReport, ThreadReport, may_hold_password,
+    Cancel, Cast, ColumnName, CopyOptions, Deletes, Difference, DifferenceKind, Error, ErrorKind, Event, FetchSize,
+    Latency, LoadMode, Mode, PageCounts, ReadMode, ReadPath, Report, Result, Status, TableReport, TableVerification,
+    ThreadReport, Verdict, Verification, may_hold_password,
 };
 
 /// For this project's own benchmarks. It is not part of the API, and changes without notice.

@@ -89,3 +89,20 @@ def memory_at_ten_times(table: str) -> None:
         rows.append([f"{int(count):,}", *(f"{run.seconds:.1f} s, {run.peak_mib:.0f} MiB" for run in runs)])
     source.query(f"DROP TABLE {larger}")
     measure.print_table(f"Time and peak memory for {table} to a file.", ["Rows", "Page read", "COPY"], rows)
+
+
+def cost_of_checkpoints(table: str, rounds: int) -> None:
+    """Beside a load with one chunk for each writer, which has no checkpoint before its end."""
+    rows = int(source.query(f"SELECT count(*) FROM {table}"))
+    fewest = ["--chunk-size", str(int(rows / CORES * 1.01))]
+
+    def load(read: str, *options: str) -> Run:
+        measure.remove_file()
+        return measure.decant(table, "--read", read, *options)
+
+    lines = []
+    for read in ("pages", "copy"):
+        runs = [(load(read), load(read, *fewest)) for _ in range(2 * rounds - 1)]
+        usual, without = (measure.middle(list(own)).seconds for own in zip(*runs, strict=True))
+        lines.append([read, f"{without:.2f} s", f"{usual:.2f} s", f"**{usual / without - 1:+.1%}**"])
+    measure.print_table(f"Checkpoints, loading {table} to a file.", ["Read", "Without", "With", "Cost"], lines)

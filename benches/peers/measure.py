@@ -56,8 +56,8 @@ def remove_file() -> None:
         file.unlink()
 
 
-def query_file(sql: str) -> object:
-    with duckdb.connect(FILE, read_only=True) as connection:
+def query_file(sql: str, file: Path = FILE) -> object:
+    with duckdb.connect(file, read_only=True) as connection:
         connection.execute("SET enable_progress_bar = false")
         return connection.execute(sql).fetchall()[0][0]
 

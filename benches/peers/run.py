@@ -7,10 +7,11 @@ import sys
 import duckdb
 import full_load
 import measure
+import refresh
 import source
 
 TABLES = ["lineitem", "fact", "wide_text"]
-SUITES = ["full", "memory"]
+SUITES = ["full", "memory", "refresh", "watermark", "checkpoints"]
 
 
 def main() -> None:
@@ -36,6 +37,12 @@ def main() -> None:
         full_load.compare(arguments.tables, arguments.rounds)
     if "memory" in arguments.suites:
         full_load.memory_at_ten_times("fact")
+    if "checkpoints" in arguments.suites:
+        full_load.cost_of_checkpoints("fact", arguments.rounds)
+    if "refresh" in arguments.suites:
+        refresh.by_transaction_id("fact", arguments.rounds)
+    if "watermark" in arguments.suites:
+        refresh.by_watermark("fact", arguments.rounds)
     measure.remove_file()
 
 

@@ -1,6 +1,7 @@
 //! The library's operations. This is the only place that names an adapter.
 
 mod copy;
+mod pass;
 mod store;
 
 pub use copy::CopyJob;

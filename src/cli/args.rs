@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand};
-use decant::{Cast, ColumnName, CopyOptions, FetchSize, PageReadSetup, ReadMode};
+use decant::{Cast, ColumnName, CopyOptions, Deletes, FetchSize, LoadMode, PageReadSetup, ReadMode};
 
 /// Copies PostgreSQL tables into reporting stores, fast and exactly.
 #[derive(Parser)]
@@ -20,6 +20,9 @@ pub enum Command {
     /// Copy tables from one snapshot of the source into the target
     #[command(after_help = "Example:\n  decant copy postgres://etl@warehouse/dw report.duckdb 'dw.dim_*' dw.sales")]
     Copy(Box<CopyArgs>),
+    /// Compare every value in the target with the source, and name the keys and columns that differ
+    #[command(after_help = "Rows, columns and key default to those of each table's last copy.")]
+    Verify(Box<VerifyArgs>),
     /// Prepare a source database
     #[command(subcommand)]
     Setup(Setup),
@@ -55,6 +58,39 @@ impl PageReadArgs {
 
 #[derive(Args)]
 pub struct CopyArgs {
+    #[command(flatten)]
+    pub shared: SharedArgs,
+    /// Whether to reload, merge or append. The first load is always full
+    #[arg(long, value_enum, default_value = "auto", help_heading = "Changes", ignore_case = true)]
+    mode: LoadMode,
+    /// The column that marks changes [default: transaction ids]
+    #[arg(long, value_name = "COL", help_heading = "Changes")]
+    watermark: Option<String>,
+    /// Publish all the tables in one step, or none
+    #[arg(long, help_heading = "Safety")]
+    together: bool,
+    /// Ignore the chunks that an interrupted copy left
+    #[arg(long, help_heading = "Safety")]
+    restart_all: bool,
+    /// How to read the source
+    #[arg(long, value_enum, default_value = "auto", help_heading = "Tuning", ignore_case = true)]
+    read: ReadMode,
+    /// Show the decisions and the SQL, and write nothing
+    #[arg(long, help_heading = "Output")]
+    pub dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct VerifyArgs {
+    #[command(flatten)]
+    pub shared: SharedArgs,
+    /// Mend the rows that differ
+    #[arg(long)]
+    pub repair: bool,
+}
+
+#[derive(Args)]
+pub struct SharedArgs {
     /// A libpq URL or key-value string. PG* variables and ~/.pgpass apply as in psql
     pub source: String,
     /// PATH.duckdb, duckdb:PATH or duckdb::memory:
@@ -76,6 +112,13 @@ pub struct CopyArgs {
     #[arg(long, value_name = "COL=TYPE", help_heading = "Rows and columns")]
     cast: Vec<String>,
 
+    /// The unique key, separated by commas [default: the primary key]
+    #[arg(long, value_name = "COLS", help_heading = "Changes")]
+    key: Vec<String>,
+    /// What becomes of rows that the source no longer has
+    #[arg(long, value_enum, default_value = "mirror", help_heading = "Changes", ignore_case = true)]
+    deletes: Deletes,
+
     /// Allow replacing rows that decant did not load from this source
     #[arg(long, help_heading = "Safety")]
     truncate: bool,
@@ -92,16 +135,6 @@ pub struct CopyArgs {
     #[arg(long, value_name = "SECONDS", default_value_t = CopyOptions::default().stall_timeout.as_secs() as u32, help_heading = "Safety")]
     stall_timeout: u32,
 
-    /// How to read the source
-    #[arg(
-        long,
-        value_enum,
-        default_value = "auto",
-        help_heading = "Tuning",
-        hide_possible_values = false,
-        ignore_case = true
-    )]
-    read: ReadMode,
     /// Tables at once [default: automatic]
     #[arg(long, value_name = "N", help_heading = "Tuning")]
     jobs: Option<usize>,
@@ -117,6 +150,9 @@ pub struct CopyArgs {
     /// The size of one read: rows, or bytes as in 8MiB [default: automatic]
     #[arg(long, value_name = "SIZE", help_heading = "Tuning")]
     fetch_size: Option<FetchSize>,
+    /// The rows between a writer's checkpoints [default: automatic]
+    #[arg(long, value_name = "ROWS", help_heading = "Tuning")]
+    chunk_size: Option<u64>,
     /// The memory budget, as in 512MiB. An in-memory target's tables come on top [default: automatic]
     #[arg(long, value_name = "SIZE", help_heading = "Tuning")]
     memory_limit: Option<ByteSize>,
@@ -124,15 +160,20 @@ pub struct CopyArgs {
     #[arg(long, value_name = "FILE", help_heading = "Tuning")]
     sql_templates: Vec<PathBuf>,
 
-    /// Show the decisions and the SQL, and write nothing
-    #[arg(long, help_heading = "Output")]
-    pub dry_run: bool,
     /// Print the report as one JSON document
     #[arg(long, help_heading = "Output")]
     pub json: bool,
 }
 
 impl CopyArgs {
+    pub fn options(&self) -> decant::Result<CopyOptions> {
+        let CopyArgs { mode, together, restart_all, read, dry_run, .. } = *self;
+        let watermark = self.watermark.as_deref().map(str::parse).transpose()?;
+        Ok(CopyOptions { mode, watermark, together, restart_all, read, dry_run, ..self.shared.options()? })
+    }
+}
+
+impl SharedArgs {
     pub fn options(&self) -> decant::Result<CopyOptions> {
         Ok(CopyOptions {
             tables: self.tables.clone(),
@@ -143,12 +184,14 @@ impl CopyArgs {
             truncate: self.truncate,
             allow_empty: self.allow_empty,
             allow_row_security: self.allow_row_security,
-            read: self.read,
+            key: column_names(&self.key)?,
+            deletes: self.deletes,
             jobs: self.jobs,
             readers: self.readers,
             writers: self.writers,
             batch_size: self.batch_size,
             fetch_size: self.fetch_size,
+            chunk_size: self.chunk_size,
             memory_limit: self.memory_limit.map(|size| size.0),
             retries: self.retries,
             stall_timeout: Duration::from_secs(self.stall_timeout.into()),
@@ -156,7 +199,7 @@ impl CopyArgs {
                 .into_iter()
                 .chain(self.sql_templates.clone())
                 .collect(),
-            dry_run: self.dry_run,
+            ..CopyOptions::default()
         })
     }
 }

@@ -6,13 +6,13 @@ mod summary;
 
 use std::io::Write;
 use std::process::ExitCode;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use clap::Parser;
-use decant::{Cancel, CopyJob, Error, ErrorKind, PageReadSetup, Status, Store};
+use decant::{Cancel, CopyJob, CopyOptions, Error, ErrorKind, PageReadSetup, Status, Store, Verdict};
 
-use self::args::{Cli, Command, CopyArgs, PageReadArgs, Setup};
+use self::args::{Cli, Command, CopyArgs, PageReadArgs, Setup, SharedArgs, VerifyArgs};
 use self::progress::Console;
 
 const FAILED: u8 = 1;
@@ -23,7 +23,8 @@ const GRACE: Duration = Duration::from_secs(3);
 
 pub fn main() -> ExitCode {
     let outcome = match Cli::try_parse().map(|cli| cli.command) {
-        Ok(Command::Copy(args)) => copy(&args).inspect_err(|error| print_json_error(error, args.json)),
+        Ok(Command::Copy(args)) => copy(&args).inspect_err(|error| print_json_error(error, args.shared.json)),
+        Ok(Command::Verify(args)) => verify(&args).inspect_err(|error| print_json_error(error, args.shared.json)),
         Ok(Command::Setup(Setup::PageRead(args))) => page_read(&args),
         Err(mistake) => Ok(explain_arguments(&mistake)),
     };
@@ -37,28 +38,53 @@ pub fn main() -> ExitCode {
     }))
 }
 
+/// The job and its store, with progress on standard error and Ctrl-C to stop it.
+fn prepare(args: &SharedArgs, options: CopyOptions) -> decant::Result<(CopyJob, Store)> {
+    let store = Store::new(&args.target)?;
+    let console = Console::new(store.to_string());
+    Ok((
+        CopyJob::new(&args.source, options).cancelled_by(cancel_on_signal()).on_event(move |event| console.show(event)),
+        store,
+    ))
+}
+
 fn copy(args: &CopyArgs) -> decant::Result<u8> {
-    let (options, store) = (args.options()?, Store::new(&args.target)?);
-    let console = Arc::new(Console::new(store.to_string()));
-    let job = CopyJob::new(&args.source, options).cancelled_by(cancel_on_signal()).on_event({
-        let console = console.clone();
-        move |event| console.show(event)
-    });
+    let (job, store) = prepare(&args.shared, args.options()?)?;
     let report = job.run(&store)?;
     say(&summary::total(&report, args.dry_run));
-    if args.json {
+    if args.shared.json {
         print(&serde_json::to_string_pretty(&report).expect("plain data"));
     } else if args.dry_run {
         print(&summary::plan(&report));
     }
-    let only_mistakes =
-        report.tables.iter().all(|table| table.error.as_ref().is_some_and(|error| error.kind() == ErrorKind::Usage));
     Ok(match report.status {
         Status::Completed => 0,
         Status::Interrupted => INTERRUPTED,
-        _ if only_mistakes => WRONG_USAGE,
-        _ => FAILED,
+        _ => failure_code(report.tables.iter().map(|table| &table.error)),
     })
+}
+
+fn verify(args: &VerifyArgs) -> decant::Result<u8> {
+    let (job, store) = prepare(&args.shared, args.shared.options()?)?;
+    let report = if args.repair { job.repair(&store) } else { job.verify(&store) }?;
+    report.tables.iter().for_each(|table| say(&summary::verification(table)));
+    if args.shared.json {
+        print(&serde_json::to_string_pretty(&report).expect("plain data"));
+    }
+    Ok(match report.status {
+        Verdict::Equal | Verdict::Repaired => 0,
+        Verdict::Interrupted => INTERRUPTED,
+        _ => failure_code(report.tables.iter().map(|table| &table.error)),
+    })
+}
+
+/// It was wrong usage only if that is what every table failed on.
+fn failure_code<'a>(mut errors: impl Iterator<Item = &'a Option<Error>>) -> u8 {
+    if errors.all(|error| error.as_ref().is_some_and(|error| error.kind() == ErrorKind::Usage)) {
+        WRONG_USAGE
+    } else {
+        FAILED
+    }
 }
 
 fn page_read(args: &PageReadArgs) -> decant::Result<u8> {

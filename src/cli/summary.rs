@@ -1,6 +1,9 @@
 //! Reports as text.
 
-use decant::{Error, Latency, ReadPath, Report, Status, TableReport, ThreadReport};
+use decant::{
+    DifferenceKind, Error, Latency, Mode, ReadPath, Report, Status, TableReport, TableVerification, ThreadReport,
+    Verdict,
+};
 use indicatif::HumanCount;
 
 pub fn error(error: &Error) -> String {
@@ -11,8 +14,8 @@ fn hint(error: &Error) -> String {
     error.hint().map(|hint| format!("\n  hint: {hint}")).unwrap_or_default()
 }
 
-fn heading(table: &TableReport) -> String {
-    if table.source == table.target { table.source.clone() } else { format!("{} -> {}", table.source, table.target) }
+fn heading(source: &str, target: &str) -> String {
+    if source == target { source.to_owned() } else { format!("{source} -> {target}") }
 }
 
 /// How a table ended, with its statistics.
@@ -31,9 +34,33 @@ pub fn table(table: &TableReport, store: &str) -> String {
             HumanCount(table.pages.by_copy)
         ),
     };
-    let rows = HumanCount(table.rows_resumed + table.rows_written);
-    let mut lines = vec![format!("{}: {rows} rows in {:.2} s by {path}", heading(table), table.seconds)];
+    let [rows, resumed, inserted, updated, deleted] = [
+        table.rows_resumed + table.rows_written,
+        table.rows_resumed,
+        table.rows_inserted,
+        table.rows_updated,
+        table.rows_deleted,
+    ]
+    .map(HumanCount);
+    let resumed = if table.rows_resumed > 0 {
+        format!(", {resumed} of them kept from an earlier attempt")
+    } else {
+        String::new()
+    };
+    let merged = if table.mode == Mode::Full {
+        String::new()
+    } else {
+        format!("; {inserted} inserted, {updated} updated, {deleted} deleted")
+    };
+    let mut lines = vec![format!(
+        "{}: {rows} rows in {:.2} s by {path}{resumed}{merged}",
+        heading(&table.source, &table.target),
+        table.seconds
+    )];
     lines.extend(table.reasons.iter().map(|reason| format!("  - {reason}")));
+    if table.rows_read == 0 {
+        return lines.join("\n");
+    }
     lines.extend(side("read ", "reader", table.read_rows_per_s, &table.read_batch_ms, &table.readers));
     lines.extend(side("write", "writer", table.write_rows_per_s, &table.write_batch_ms, &table.writers));
     lines.extend(table.bottleneck.iter().map(|bottleneck| format!("  bottleneck: {bottleneck}")));
@@ -55,7 +82,7 @@ fn side(verb: &str, noun: &str, rate: u64, latency: &Latency, threads: &[ThreadR
 pub fn plan(report: &Report) -> String {
     let plans = report.tables.iter().filter(|table| table.status == Status::Planned).map(|table| {
         let reasons = table.reasons.iter().map(|reason| format!("\n  - {reason}"));
-        heading(table)
+        heading(&table.source, &table.target)
             + &reasons
                 .chain(table.sql.iter().map(|sql| format!("\n  {};", sql.trim_end_matches(';'))))
                 .collect::<String>()
@@ -76,4 +103,35 @@ pub fn total(report: &Report, dry_run: bool) -> String {
     let completed = report.tables.iter().filter(|table| table.status == Status::Completed);
     let rows = HumanCount(completed.map(|table| table.rows_resumed + table.rows_written).sum());
     format!("{} copied{others}: {rows} rows in {:.2} s.", tables(count(Status::Completed)), report.seconds)
+}
+
+pub fn verification(table: &TableVerification) -> String {
+    let name = heading(&table.source, &table.target);
+    let [rows, changed, missing, extra] =
+        [table.source_rows, table.rows_changed, table.rows_missing, table.rows_extra].map(HumanCount);
+    let differing = table.rows_changed + table.rows_missing + table.rows_extra;
+    let counts = if differing == 0 {
+        String::new()
+    } else {
+        format!(": {changed} changed, {missing} missing and {extra} extra row(s)")
+    };
+    let mut lines = vec![match (&table.error, table.status) {
+        (Some(error), _) => format!("error: {}: {error}{}", table.source, hint(error)),
+        (_, Verdict::Equal) => format!("{name}: all {rows} rows are equal ({:.2} s)", table.seconds),
+        (_, Verdict::Repaired) => format!("{name}: repaired{counts}"),
+        _ => format!("{name}: different{counts}"),
+    }];
+    lines.extend(table.reasons.iter().map(|reason| format!("  - {reason}")));
+    lines.extend(table.differences.iter().map(|difference| {
+        // A value may hold a terminal's control characters.
+        let key = difference.key.replace(char::is_control, " ");
+        match difference.kind {
+            DifferenceKind::Changed => format!("  {key}: differs in {}", difference.columns.join(", ")),
+            DifferenceKind::Missing => format!("  {key}: missing from the target"),
+            DifferenceKind::Extra => format!("  {key}: extra in the target"),
+        }
+    }));
+    let unnamed = differing.saturating_sub(table.differences.len() as u64);
+    lines.extend((unnamed > 0).then(|| format!("  and {} more", HumanCount(unnamed))));
+    lines.join("\n")
 }

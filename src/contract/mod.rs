@@ -3,9 +3,17 @@
 //! All calls block. The engine gives each reader and writer a thread.
 
 mod channel;
+mod digests;
 mod source;
 mod target;
 
 pub use channel::{ChunkSender, ChunkStream, chunk_channel};
-pub use source::{BatchLimits, BatchSink, Description, Measure, ReadSummary, Source, SourceTable};
-pub use target::{Existing, Load, LoadPlan, LoadSpec, Loaded, Target, TargetProfile};
+pub use digests::{BUCKET_SUM_MODULUS, Bucket, Comparison, Digests, RowDetail, RowDigest};
+pub use source::{
+    BatchLimits, BatchSink, Changes, Description, Measure, RangeCounts, ReadSummary, Scan, ScanPlan, Source,
+    SourceTable, Subset, Survey,
+};
+pub use target::{
+    Applied, ChunkSink, Commit, Existing, Inspection, Load, LoadPlan, LoadSpec, Loaded, Mark, Method, Removal, Target,
+    TargetProfile,
+};

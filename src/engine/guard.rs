@@ -9,7 +9,7 @@ pub fn check_ownership(table: &TargetName, existing: &Existing, origin: &str, op
         _ if existing.rows == 0 || options.truncate => return Ok(()),
         None => format!("has {} row(s) that decant did not load", existing.rows),
         Some(loaded) if loaded.origin != origin => format!("was loaded from another source, {}", loaded.origin),
-        Some(loaded) if existing.rows > loaded.rows => {
+        Some(loaded) if existing.rows > loaded.rows && !options.keeps_rows() => {
             format!("has {} row(s) more than decant loaded", existing.rows - loaded.rows)
         }
         Some(_) => return Ok(()),
@@ -19,9 +19,11 @@ pub fn check_ownership(table: &TargetName, existing: &Existing, origin: &str, op
 }
 
 /// Refuses to empty a table that has rows, since the source may be in the middle of its own reload.
-pub fn check_not_emptied(rows: u64, existing: Option<&Existing>, options: &CopyOptions) -> Result<()> {
+///
+/// `rows` is what the table would be left with, if that is known.
+pub fn check_not_emptied(rows: Option<u64>, existing: Option<&Existing>, options: &CopyOptions) -> Result<()> {
     match existing {
-        Some(existing) if rows == 0 && existing.rows > 0 && !options.allow_empty => {
+        Some(existing) if rows == Some(0) && existing.rows > 0 && !options.allow_empty => {
             Err(Error::refused(format!("the source has no rows, and the target has {}", existing.rows))
                 .with_hint("if the source really is empty, use --allow-empty"))
         }

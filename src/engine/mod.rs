@@ -1,10 +1,19 @@
-//! Copies one table: decides, resumes, runs readers and writers, and publishes.
+//! One table: decides how to load it, resumes, runs readers and writers, reconciles keys, publishes and verifies.
 
+mod approach;
+mod compare;
 mod dispatch;
 mod guard;
 mod pipeline;
-mod resume;
+mod publish;
+mod reconcile;
+mod run;
+mod stage;
 mod stats;
-mod table;
+mod transfer;
+mod verify;
 
-pub use table::{Run, TableJob, copy_table};
+pub use publish::publish;
+pub use run::{Run, TableJob};
+pub use stage::stage_table;
+pub use verify::verify_table;

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::dispatch::Dispatcher;
 use super::stats::{Meter, Side};
-use crate::contract::{BatchLimits, Load, SourceTable};
+use crate::contract::{BatchLimits, ChunkSink, Scan};
 use crate::model::{Cancel, Error, PageCounts, Result, TableReport};
 use crate::policy::{Tuning, Unit};
 
@@ -18,8 +18,8 @@ pub type Progress = Arc<dyn Fn(u64) + Send + Sync>;
 
 /// Reads and writes all `units`, and puts the statistics in `report`. The first error stops every thread.
 pub fn run(
-    table: &impl SourceTable,
-    load: &impl Load,
+    scan: &impl Scan,
+    sink: &impl ChunkSink,
     units: Vec<Unit>,
     tuning: &Tuning,
     cancel: &Cancel,
@@ -38,10 +38,10 @@ pub fn run(
     let (readers, writers) = (meters(tuning.readers), meters(tuning.writers));
     std::thread::scope(|scope| {
         for meter in &readers {
-            scope.spawn(|| pipeline.supervise(meter, || pipeline.read(table, meter)));
+            scope.spawn(|| pipeline.supervise(meter, || pipeline.read(scan, meter)));
         }
         for meter in &writers {
-            scope.spawn(|| pipeline.supervise(meter, || pipeline.write(load, meter, progress)));
+            scope.spawn(|| pipeline.supervise(meter, || pipeline.write(sink, meter, progress)));
         }
     });
 
@@ -84,11 +84,11 @@ impl Pipeline {
         self.cancel.cancel();
     }
 
-    fn read(&self, table: &impl SourceTable, meter: &Mutex<Meter>) -> Result<()> {
+    fn read(&self, scan: &impl Scan, meter: &Mutex<Meter>) -> Result<()> {
         while let Some(assignment) = idly(meter, || self.dispatcher.next_read())? {
             let senders = &assignment.senders;
             let mut current = 0;
-            let summary = table.read(&assignment.extent, self.limits, &self.cancel, &mut |batch| {
+            let summary = scan.read(&assignment.extent, self.limits, &self.cancel, &mut |batch| {
                 meter.lock().finish_batch(batch.num_rows());
                 // Staying with one writer for as long as it keeps up keeps neighbouring rows together.
                 if senders[current].room() < batch.get_array_memory_size() {
@@ -102,9 +102,7 @@ impl Pipeline {
             if let Some(summary) = self.dispatcher.finish_read(&assignment, summary) {
                 for sender in senders.iter() {
                     // Record the cause before the channel closes, or its writer would report that instead.
-                    let proof = table
-                        .prove(sender.chunk(), &summary, &self.cancel)
-                        .inspect_err(|error| self.fail(error.clone()))?;
+                    let proof = scan.prove(sender.chunk(), &summary).inspect_err(|error| self.fail(error.clone()))?;
                     sender.seal(proof)?;
                 }
             }
@@ -112,7 +110,7 @@ impl Pipeline {
         Ok(())
     }
 
-    fn write(&self, load: &impl Load, meter: &Arc<Mutex<Meter>>, progress: &Progress) -> Result<()> {
+    fn write(&self, sink: &impl ChunkSink, meter: &Arc<Mutex<Meter>>, progress: &Progress) -> Result<()> {
         while let Some(stream) = idly(meter, || self.dispatcher.next_chunk())? {
             // A batch is written once the target asks for the next one, or has committed after the last.
             let in_hand = Arc::new(AtomicUsize::new(0));
@@ -127,7 +125,7 @@ impl Pipeline {
                     }
                 }
             }));
-            load.write_chunk(&stream).inspect_err(|error| self.fail(error.clone()))?;
+            sink.write_chunk(&stream).inspect_err(|error| self.fail(error.clone()))?;
             finish_batch(&mut meter.lock(), in_hand.load(Ordering::Relaxed));
             self.dispatcher.finish_chunk();
         }

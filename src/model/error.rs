@@ -104,5 +104,7 @@ impl std::error::Error for Error {}
 /// Whether `text` looks like a connection string with a password, and so must not be repeated in a message.
 pub fn may_hold_password(text: &str) -> bool {
     let compact = text.to_lowercase().replace(' ', "");
-    compact.contains("password=") || compact.split_once(':').is_some_and(|(_, rest)| rest.contains('@'))
+    compact.contains("password=")
+        || compact.contains("pwd=")
+        || compact.split_once(':').is_some_and(|(_, rest)| rest.contains('@'))
 }

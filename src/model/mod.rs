@@ -4,19 +4,25 @@ mod cancel;
 mod chunk;
 mod error;
 mod event;
+mod key;
 mod name;
 mod options;
+mod parallel;
 mod report;
 mod selector;
 #[allow(missing_docs, reason = "public only as `internals`")]
 mod types;
+mod verification;
 
 pub use cancel::Cancel;
 pub use chunk::{Chunk, Extent, Receipt, Segment};
 pub use error::{Error, ErrorKind, Result, may_hold_password};
 pub use event::{Event, Observer};
+pub use key::{Key, KeyId, KeyRanges};
 pub use name::{ColumnName, TableName, TargetName, did_you_mean, quote_ident, quote_literal, short_digest};
-pub use options::{Cast, CopyOptions, FetchSize, ReadMode};
+pub use options::{Cast, CopyOptions, Deletes, FetchSize, LoadMode, ReadMode, Selection};
+pub use parallel::parallel_map;
 pub use report::{Latency, Mode, PageCounts, ReadPath, Report, Status, TableReport, ThreadReport};
 pub use selector::{Selector, TablePattern};
 pub use types::{Column, Distribution, LogicalType, MAX_DECIMAL_DIGITS, NARROW_DECIMAL_DIGITS, arrow_schema};
+pub use verification::{Difference, DifferenceKind, TableVerification, Verdict, Verification};

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{Error, Result, may_hold_password};
@@ -119,7 +120,7 @@ impl fmt::Display for TargetName {
 
 /// A column as the user typed it. Letter case matters only inside double quotes, or between columns that differ in
 /// nothing else.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ColumnName {
     folded: String,
     quoted: bool,

@@ -3,6 +3,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
 
 use super::name::{refuse_connection_string, split_unquoted};
 use super::{ColumnName, Error, LogicalType, Result};
@@ -17,6 +18,18 @@ const MIN_MEMORY: ByteSize = ByteSize::mib(64);
 pub struct CopyOptions {
     /// Each is `name`, `schema.name`, a glob, or `from=to`. None means every table.
     pub tables: Vec<String>,
+    /// Whether to reload, merge or append.
+    pub mode: LoadMode,
+    /// The unique key. None means the primary key.
+    pub key: Vec<ColumnName>,
+    /// The column that marks changes, where transaction ids can't or needn't.
+    pub watermark: Option<ColumnName>,
+    /// What becomes of rows that the source no longer has.
+    pub deletes: Deletes,
+    /// Publishes all the tables in one step, or none of them.
+    pub together: bool,
+    /// Ignores the chunks that an interrupted copy left.
+    pub restart_all: bool,
     /// `--where`: an SQL condition that rows must meet.
     pub filter: Option<String>,
     /// The columns to copy, in this order. None means all.
@@ -43,6 +56,8 @@ pub struct CopyOptions {
     pub batch_size: Option<usize>,
     /// The size of one read.
     pub fetch_size: Option<FetchSize>,
+    /// About how many rows are committed together, and so lost by each writer in a crash.
+    pub chunk_size: Option<u64>,
     /// The memory budget, in bytes.
     pub memory_limit: Option<u64>,
     /// How often a passing fault is retried.
@@ -59,6 +74,12 @@ impl Default for CopyOptions {
     fn default() -> Self {
         CopyOptions {
             tables: Vec::new(),
+            mode: LoadMode::Auto,
+            key: Vec::new(),
+            watermark: None,
+            deletes: Deletes::Mirror,
+            together: false,
+            restart_all: false,
             filter: None,
             columns: Vec::new(),
             exclude: Vec::new(),
@@ -72,6 +93,7 @@ impl Default for CopyOptions {
             writers: None,
             batch_size: None,
             fetch_size: None,
+            chunk_size: None,
             memory_limit: None,
             retries: 3,
             stall_timeout: Duration::from_secs(15),
@@ -82,6 +104,32 @@ impl Default for CopyOptions {
 }
 
 impl CopyOptions {
+    /// Whether the target must never lose a row.
+    pub(crate) fn keeps_rows(&self) -> bool {
+        self.deletes == Deletes::Keep || self.mode == LoadMode::Append
+    }
+
+    pub(crate) fn selection(&self) -> Selection {
+        let CopyOptions { filter, columns, exclude, casts, key, watermark, .. } = self.clone();
+        Selection { filter, columns, exclude, casts, key, watermark }
+    }
+
+    /// These options, with `stored` in place of each part of the selection that they leave out.
+    pub(crate) fn or_selection(&self, stored: &Selection) -> CopyOptions {
+        fn or<T: Clone>(given: &[T], stored: &[T]) -> Vec<T> {
+            if given.is_empty() { stored } else { given }.to_vec()
+        }
+        CopyOptions {
+            filter: self.filter.clone().or(stored.filter.clone()),
+            columns: or(&self.columns, &stored.columns),
+            exclude: or(&self.exclude, &stored.exclude),
+            casts: or(&self.casts, &stored.casts),
+            key: or(&self.key, &stored.key),
+            watermark: self.watermark.clone().or(stored.watermark.clone()),
+            ..self.clone()
+        }
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
         let require = |holds: bool, message: String| if holds { Ok(()) } else { Err(Error::usage(message)) };
         for (option, count) in [("--jobs", self.jobs), ("--readers", self.readers), ("--writers", self.writers)] {
@@ -89,6 +137,7 @@ impl CopyOptions {
             require(in_range, format!("{option} must be from 1 to {MAX_THREADS}"))?;
         }
         require(self.batch_size != Some(0), "--batch-size must be at least 1".into())?;
+        require(self.chunk_size != Some(0), "--chunk-size must be at least 1".into())?;
         let empty_fetch = matches!(self.fetch_size, Some(FetchSize::Rows(0) | FetchSize::Bytes(0)));
         require(!empty_fetch, "--fetch-size must be at least 1".into())?;
         let enough_memory = self.memory_limit.is_none_or(|limit| limit >= MIN_MEMORY.0);
@@ -96,6 +145,45 @@ impl CopyOptions {
         require(!self.stall_timeout.is_zero(), "--stall-timeout must be above zero".into())?;
         require(self.filter.as_ref().is_none_or(|filter| !filter.trim().is_empty()), "--where is empty".into())
     }
+}
+
+/// The options that say what a table holds. Targets store them as JSON, for `verify`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Selection {
+    filter: Option<String>,
+    columns: Vec<ColumnName>,
+    exclude: Vec<ColumnName>,
+    casts: Vec<Cast>,
+    key: Vec<ColumnName>,
+    watermark: Option<ColumnName>,
+}
+
+impl Selection {
+    pub fn has_same_rows_and_columns(&self, other: &Selection) -> bool {
+        *self == Selection { key: self.key.clone(), watermark: self.watermark.clone(), ..other.clone() }
+    }
+}
+
+/// How a table that is already in the target is brought up to date. The first load is always full.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum LoadMode {
+    /// Merge or reload, whichever is cheaper. A table with no key is reloaded.
+    Auto,
+    /// Reload every row.
+    Full,
+    /// Merge the changes by key, wherever they can be found.
+    Incremental,
+    /// Insert new rows only. Needs a key or a watermark.
+    Append,
+}
+
+/// What becomes of rows that the source no longer has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Deletes {
+    /// They are removed.
+    Mirror,
+    /// They stay. Needs a key.
+    Keep,
 }
 
 /// Which way rows are read from PostgreSQL.
@@ -131,9 +219,10 @@ impl FromStr for FetchSize {
 }
 
 /// A type override, written `COLUMN=TYPE`. The source converts the values.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cast {
     pub(crate) column: ColumnName,
+    #[serde(rename = "type")]
     pub(crate) ty: LogicalType,
 }
 

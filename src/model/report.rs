@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use serde::Serialize;
 
-use super::Error;
+use super::{Error, ErrorKind};
 
 /// The outcome of a whole copy.
 #[derive(Debug, Clone, Serialize)]
@@ -58,6 +58,10 @@ pub enum Mode {
     /// Every row was replaced.
     #[default]
     Full,
+    /// Rows were merged by key.
+    Incremental,
+    /// Only new rows were inserted.
+    Append,
 }
 
 /// How a table was read.
@@ -91,6 +95,10 @@ pub struct TableReport {
     pub rows_written: u64,
     /// Rows kept from an earlier attempt, and so neither read nor written again.
     pub rows_resumed: u64,
+    /// Rows that the table gained. In a full load, all of them.
+    pub rows_inserted: u64,
+    /// Rows that a merge replaced.
+    pub rows_updated: u64,
     /// Rows that a merge removed. A full load counts none.
     pub rows_deleted: u64,
     /// Rows that the target refused. With DuckDB, such a row fails its table instead.
@@ -122,6 +130,13 @@ pub struct TableReport {
     /// Why the table failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Error>,
+}
+
+impl TableReport {
+    pub(crate) fn fail(&mut self, error: Error) {
+        self.status = if error.kind() == ErrorKind::Interrupted { Status::Interrupted } else { Status::Failed };
+        self.error = Some(error);
+    }
 }
 
 /// The pages of a table that page read was chosen for.

@@ -2,12 +2,16 @@
 
 mod bottleneck;
 mod decimal;
+mod filter;
+mod mode;
 mod retry;
 mod split;
 mod tuning;
 
 pub use bottleneck::name_bottleneck;
 pub use decimal::{Digits, fit_decimal};
+pub use filter::is_steady;
+pub use mode::{Handles, SinceLastLoad, check_mode, obstacle_to_changes, worthwhile_share};
 pub use retry::backoff;
-pub use split::{Unit, estimated_rows, row_bytes, split};
+pub use split::{Cutting, Unit, cut, estimated_rows, row_bytes, split};
 pub use tuning::{Budget, HEAVY_ROW_BYTES, TargetMemory, Tuning};

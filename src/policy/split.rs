@@ -22,7 +22,11 @@ pub struct Unit {
 
 /// `None` if some segment's size is unknown.
 pub fn estimated_rows(segments: &[Segment]) -> Option<u64> {
-    segments.iter().map(|segment| Some((segment.blocks? as f64 * segment.rows_per_block) as u64)).sum()
+    segments
+        .iter()
+        .map(|segment| Some(segment.blocks? as f64 * segment.rows_per_block))
+        .sum::<Option<f64>>()
+        .map(|rows| rows.round() as u64)
 }
 
 /// The estimated size of a row. 0 if unknown.
@@ -31,9 +35,18 @@ pub fn row_bytes(segments: &[Segment]) -> u64 {
     estimated_rows(segments).map_or(0, |rows| data as u64 / rows.max(1))
 }
 
-/// Covers all of `segments` that the `kept` chunks don't.
-pub fn split(segments: &[Segment], kept: &[Receipt], writers: usize, row_group: u64, fetch: FetchSize) -> Vec<Unit> {
-    let first_id = kept.iter().map(|receipt| receipt.chunk.id + 1).max().unwrap_or(0);
+#[derive(Debug, Clone, Copy)]
+pub struct Cutting {
+    pub writers: usize,
+    pub row_group: u64,
+    pub fetch: FetchSize,
+    /// `None` leaves it to the size of the table.
+    pub chunk_rows: Option<u64>,
+}
+
+/// Covers all of `segments` that the `kept` chunks don't, with chunks numbered from `first_id`.
+pub fn split(segments: &[Segment], kept: &[Receipt], first_id: u32, cutting: Cutting) -> Vec<Unit> {
+    let Cutting { writers, row_group, fetch, .. } = cutting;
     let mut ids = first_id..;
     let mut chunk = |extents| Chunk { id: ids.next().expect("an endless range"), extents };
 
@@ -51,7 +64,9 @@ pub fn split(segments: &[Segment], kept: &[Receipt], writers: usize, row_group: 
     let largest = (rows_left / (writers as f64 * CHUNKS_PER_WRITER)).min(MAX_ROW_GROUPS_PER_CHUNK * row_group as f64);
 
     while !gaps.is_empty() {
-        let rows = chunk_rows(largest, rows_left, writers, row_group as f64);
+        let rows = cutting
+            .chunk_rows
+            .map_or_else(|| chunk_rows(largest, rows_left, writers, row_group as f64), |rows| rows as f64);
         let (mut extents, mut reads, mut filled) = (Vec::new(), Vec::new(), 0.0);
         while let Some((segment, gap)) = gaps.pop() {
             let share_per_block = (segment.rows_per_block / rows).max(segment.data_per_block / MAX_CHUNK_DATA);
@@ -104,13 +119,13 @@ fn gaps(segment: &Segment, kept: &[Receipt]) -> Vec<Range<u64>> {
 }
 
 /// Cuts `blocks` into reads of equal length, none above `fetch`.
-fn cut(segment: &Segment, blocks: &Range<u64>, fetch: FetchSize) -> impl Iterator<Item = Extent> {
+pub fn cut(segment: &Segment, blocks: &Range<u64>, fetch: FetchSize) -> impl Iterator<Item = Extent> + use<> {
     let longest = match fetch {
         FetchSize::Rows(rows) => (rows as f64 / segment.rows_per_block) as u64,
         FetchSize::Bytes(bytes) => bytes / segment.block_bytes,
     };
     let (id, Range { start, end }) = (segment.id, blocks.clone());
-    let length = (end - start).div_ceil((end - start).div_ceil(longest.max(1)));
+    let length = (end - start).div_ceil((end - start).div_ceil(longest.max(1)).max(1)).max(1);
     (start..end)
         .step_by(length as usize)
         .map(move |first| Extent { segment: id, blocks: Some(first..end.min(first + length)) })
@@ -142,13 +157,23 @@ mod tests {
                 .collect();
             let fetch =
                 [FetchSize::Rows(random.u64(1..9000)), FetchSize::Bytes(random.u64(1..1 << 20))][random.usize(..2)];
-            let first = split(&segments, &[], random.usize(1..5), 1000, fetch);
+            let first = split(
+                &segments,
+                &[],
+                0,
+                Cutting { writers: random.usize(1..5), row_group: 1000, fetch, chunk_rows: None },
+            );
             let kept: Vec<_> = (first.into_iter().flat_map(|unit| unit.chunks).filter(|_| random.bool()))
                 .map(|chunk| Receipt { chunk, rows: 0, proof: None })
                 .collect();
             segments.iter_mut().for_each(|segment| *segment.blocks.as_mut().unwrap() += random.u64(0..30));
 
-            let second = split(&segments, &kept, random.usize(1..5), 1000, fetch);
+            let second = split(
+                &segments,
+                &kept,
+                1 << 20,
+                Cutting { writers: random.usize(1..5), row_group: 1000, fetch, chunk_rows: None },
+            );
             second.iter().for_each(|unit| assert_eq!(blocks_of(&unit.reads), blocks_of(&unit.chunks[0].extents)));
             let chunks: Vec<_> =
                 kept.iter().map(|receipt| &receipt.chunk).chain(second.iter().flat_map(|unit| &unit.chunks)).collect();

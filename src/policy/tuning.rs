@@ -45,7 +45,8 @@ impl Budget {
         let writers = options.writers.unwrap_or(threads.min(affordable));
         let jobs = options.jobs.unwrap_or(cores.clamp(2, MAX_AUTO_JOBS).min(affordable / writers)).min(tables).max(1);
         let is_fixed = options.memory_limit.is_some();
-        let target_memory = TargetMemory { bytes: usable / 2, writers: (writers * jobs) as u64, is_fixed };
+        let target_memory =
+            TargetMemory { bytes: usable / 2, first_bytes: usable / 2, writers: (writers * jobs) as u64, is_fixed };
         Budget { cores, jobs, writers, target_memory, batch_memory: usable / 6 / jobs as u64 }
     }
 }
@@ -54,16 +55,27 @@ impl Budget {
 #[derive(Debug, Clone, Copy)]
 pub struct TargetMemory {
     pub bytes: u64,
+    /// Before it grew.
+    first_bytes: u64,
     /// In all tables together.
     writers: u64,
     is_fixed: bool,
 }
 
 impl TargetMemory {
-    /// Lets each writer hold a row group and compress it, unless the user set the budget. Returns whether it rose.
-    pub fn grow_for(&mut self, row_bytes: u64, row_group: u64) -> bool {
-        let needed = 2 * self.writers * row_bytes * row_group;
-        let grows = !self.is_fixed && row_bytes <= HEAVY_ROW_BYTES as u64 && needed > self.bytes;
+    /// Lets each writer hold a row group and compress it, so that wide rows don't spill to disk.
+    pub fn grow_for_row_groups(&mut self, row_bytes: u64, row_group: u64) -> bool {
+        row_bytes <= HEAVY_ROW_BYTES as u64 && self.grow_to(2 * self.writers * row_bytes * row_group)
+    }
+
+    /// Lets one statement move all these parts of heavy rows, which it can't do in pieces.
+    pub fn grow_for_heavy_parts(&mut self, parts: usize) -> bool {
+        self.grow_to(5 * (parts * self.heavy_part_bytes()) as u64)
+    }
+
+    /// Returns whether the limit rose, which it can't if the user set the budget.
+    fn grow_to(&mut self, needed: u64) -> bool {
+        let grows = !self.is_fixed && needed > self.bytes;
         if grows {
             self.bytes = needed;
         }
@@ -72,7 +84,7 @@ impl TargetMemory {
 
     /// How much of heavy rows each writer may hold at once. Committing and compressing them takes a few copies.
     pub fn heavy_part_bytes(&self) -> usize {
-        (self.bytes / (6 * self.writers)) as usize
+        (self.first_bytes / (6 * self.writers)) as usize
     }
 }
 
@@ -111,9 +123,12 @@ impl Tuning {
         options: &CopyOptions,
         units: &[Unit],
         reader_limit: Option<&(usize, String)>,
+        resumable: bool,
     ) -> Vec<String> {
         let reads: usize = units.iter().map(|unit| unit.reads.len()).sum();
         let chunks: usize = units.iter().map(|unit| unit.chunks.len()).sum();
+        // A crash loses each writer's chunk, which should be no more than a quarter of the table.
+        let most_writers = if resumable && chunks == units.len() { chunks.min((chunks / 4).max(2)) } else { chunks };
         let limit = |count: &mut usize, noun: &str, asked: Option<usize>, most: usize, why: String| {
             let why = match asked {
                 None if most < *count => why,
@@ -124,7 +139,8 @@ impl Tuning {
             format!("{noun}: {count}, {why}")
         };
         let mut readers = limit(&mut self.readers, "readers", options.readers, reads, format!("for {reads} read(s)"));
-        let writers = limit(&mut self.writers, "writers", options.writers, chunks, format!("for {chunks} chunk(s)"));
+        let writers =
+            limit(&mut self.writers, "writers", options.writers, most_writers, format!("for {chunks} chunk(s)"));
         if let Some((most, why)) = reader_limit.filter(|(most, _)| *most < self.readers) {
             self.readers = *most;
             readers = format!("readers: {most}, as {why}");

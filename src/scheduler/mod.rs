@@ -1,27 +1,32 @@
 //! Runs many tables, a few at a time.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-
 use crate::contract::{Source, Target};
 use crate::engine::{self, Run, TableJob};
-use crate::model::TableReport;
+use crate::model::{Result, TableReport, TableVerification, parallel_map};
 
-/// Copies every table, whatever happens to the others. The reports come back in the order of `jobs`.
+/// Copies every table. The reports come back in the order of `jobs`.
+///
+/// Each is published as soon as it is ready, whatever happens to the others, unless they are to go together.
 pub fn copy_tables<S: Source, T: Target>(
     run: &Run<S, T>,
     jobs: &[TableJob],
     finished: impl Fn(&TableReport) + Sync,
-) -> Vec<TableReport> {
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&i| i < jobs.len());
-        let reports = indexes.map(|index| (index, engine::copy_table(run, &jobs[index])));
-        reports.inspect(|(_, report)| finished(report)).collect::<Vec<_>>()
+) -> Result<Vec<TableReport>> {
+    let publish = |staged| {
+        let reports = engine::publish(run.target, staged);
+        reports.iter().for_each(&finished);
+        reports
     };
-    let mut reports: Vec<_> = std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..run.budget.jobs).map(|_| scope.spawn(work)).collect();
-        threads.into_iter().flat_map(|thread| thread.join().unwrap_or_else(|p| std::panic::resume_unwind(p))).collect()
-    });
-    reports.sort_by_key(|(index, _)| *index);
-    reports.into_iter().map(|(_, report)| report).collect()
+    if run.options.together {
+        return parallel_map(jobs, run.budget.jobs, |job| Ok(engine::stage_table(run, job))).map(publish);
+    }
+    Ok(parallel_map(jobs, run.budget.jobs, |job| Ok(publish(vec![engine::stage_table(run, job)])))?.concat())
+}
+
+pub fn verify_tables<S: Source, T: Target>(
+    run: &Run<S, T>,
+    jobs: &[TableJob],
+    repair: bool,
+) -> Result<Vec<TableVerification>> {
+    parallel_map(jobs, run.budget.jobs, |job| Ok(engine::verify_table(run, job, repair)))
 }

@@ -150,3 +150,12 @@ fn a_standby_is_read_at_one_point_despite_many_savepoints() {
     scene.copy_from(&scene.url_at(standby.port), &SMALL_READS).run().ends(0, &["readers: 3"]);
     scene.assert_same(TOTALS);
 }
+
+#[test]
+fn schemas_swapped_during_the_read_are_not_mixed() {
+    let scene =
+        Scene::new(&format!("{ACCOUNTS}; CREATE SCHEMA next; CREATE TABLE next.t AS SELECT id, 1 AS balance FROM t"));
+    let swap = || scene.sql("ALTER SCHEMA public RENAME TO old; ALTER SCHEMA next RENAME TO public");
+    copy_around(&scene, scene.cluster.port, &["t"], swap).ends(0, &["schema was renamed"]);
+    assert_eq!(scene.target_rows(TOTALS), ["60000|60000|60000"]);
+}

@@ -1,15 +1,20 @@
 //! decant against real servers, which these tests start on loopback. Run them with `make test`.
 
 mod cli;
+mod conformance;
 mod connections;
 mod consistency;
 mod faults;
+mod increments;
 mod library;
 mod page_guards;
 mod page_property;
 mod page_read;
+mod restart;
 mod support;
 mod tables;
 mod target;
 mod templates;
 mod values;
+mod verify;
+mod watermarks;

@@ -65,8 +65,9 @@ fn it_needs_its_own_grant_and_gives_no_raw_access() {
 
 #[test]
 fn temporary_lookalikes_and_old_snapshots_do_not_get_past_it() {
-    let (scene, mut client) =
-        granted("CREATE TABLE secured (a int); ALTER TABLE secured ENABLE ROW LEVEL SECURITY; CREATE TABLE t (a int)");
+    let (scene, mut client) = granted(
+        "CREATE TABLE secured (a int); ALTER TABLE secured ENABLE ROW LEVEL SECURITY; CREATE TABLE t (a int); CREATE TABLE wide (a int, b int)",
+    );
     client
         .batch_execute(
             "CREATE TEMP TABLE pg_class AS TABLE pg_class; UPDATE pg_temp.pg_class SET relrowsecurity = false",
@@ -77,6 +78,35 @@ fn temporary_lookalikes_and_old_snapshots_do_not_get_past_it() {
     client.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").unwrap();
     scene.sql("ALTER TABLE t ENABLE ROW LEVEL SECURITY");
     assert_contains(read(&mut client, "'t'").unwrap_err(), "a change to its definition");
+
+    client.batch_execute("ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").unwrap();
+    scene.sql("ALTER TABLE wide DROP b");
+    assert_contains(read(&mut client, "'wide'").unwrap_err(), "a change to its definition");
+}
+
+#[test]
+fn renaming_schemas_does_not_turn_it_on_another_table() {
+    let (scene, mut client) = granted(
+        "ALTER DATABASE $role OWNER TO $role; ALTER SCHEMA public OWNER TO $role; CREATE SCHEMA mine AUTHORIZATION $role;
+         CREATE TABLE mine.pay AS SELECT 'harmless' FROM generate_series(1, 2000);
+         CREATE TABLE public.pay AS SELECT 'classified' FROM generate_series(1, 2000); REVOKE ALL ON public.pay FROM $role",
+    );
+    scene.vacuum("mine.pay");
+    scene.vacuum("public.pay");
+    let mut fetch = |sql: &str| {
+        client
+            .query(sql, &[])
+            .unwrap()
+            .iter()
+            .map(|row| String::from_utf8_lossy(row.get(0)).contains("classified"))
+            .collect::<Vec<_>>()
+    };
+    fetch("BEGIN");
+    fetch("DECLARE pages NO SCROLL CURSOR FOR SELECT _decant.read_pages('mine.pay', 0, 100)");
+    assert_eq!(fetch("FETCH 2 FROM pages"), [false; 2]);
+    fetch("ALTER SCHEMA mine RENAME TO other");
+    fetch("ALTER SCHEMA public RENAME TO mine");
+    assert!(!fetch("FETCH ALL FROM pages").contains(&true));
 }
 
 #[test]

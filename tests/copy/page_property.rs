@@ -222,5 +222,5 @@ fn both_read_paths_give_the_servers_own_rows() {
         pages += table.copy_and_compare(ReadMode::Auto, seed);
         table.copy_and_compare(ReadMode::Copy, seed);
     }
-    assert!(pages.decoded > 300 && pages.by_copy > 100, "the histories should exercise both: {pages:?}");
+    assert!(pages.decoded > 300 && pages.by_copy > 20, "the histories should exercise both: {pages:?}");
 }

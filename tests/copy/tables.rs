@@ -71,8 +71,10 @@ fn partitions_are_copied_once_whatever_their_column_order() {
         assert_eq!(scene.copy(&["sales*", "--read", read]).succeeds().targets(), ["sales"]);
         scene.assert_same("SELECT * FROM sales");
     }
-    scene.copy(&["sales", "--where", "sales.id % 2 = 0"]).succeeds();
-    scene.assert_same_as("SELECT * FROM sales WHERE id % 2 = 0", "FROM sales");
+    for filter in ["sales.id % 2 = 0", "public.sales.id > 5"] {
+        scene.copy(&["sales", "--where", filter]).succeeds();
+        scene.assert_same_as(&format!("SELECT * FROM sales WHERE {filter}"), "FROM sales");
+    }
 }
 
 #[test]

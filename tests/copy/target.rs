@@ -22,6 +22,8 @@ fn rows_that_decant_did_not_load_need_truncate() {
     refused("1 row(s) more than decant loaded", "4");
     scene.target_sql("CREATE OR REPLACE TABLE t AS SELECT 9 AS id, 'mine' AS name");
     refused("did not load", "1");
+    scene.target_sql("CREATE OR REPLACE TABLE t AS SELECT 9 AS id, 'mine' AS name; COMMENT ON TABLE t IS 'my notes'");
+    refused("did not load", "1");
 
     let other = Scene::new(SMALL);
     scene.copy_from(&other.url(), &["t", "--truncate"]).run().succeeds();
@@ -79,6 +81,8 @@ fn indexes_and_comments_survive_a_reload() {
     intact("4");
     scene.sql("INSERT INTO t VALUES (5, 'a'), (5, 'b')");
     copy().ends(1, &["is unchanged"]);
+    scene.sql("ALTER TABLE t DROP id");
+    assert_eq!(copy().ends(1, &["index \"by ON id\" is on (id)", "drop that index"]).table()["rows_read"], 0);
     intact("4");
 }
 
@@ -96,7 +100,8 @@ fn a_table_that_the_user_defined_is_matched_by_name() {
 
     for (change, why) in [
         ("UPDATE t SET price = 1.55", "column \"price\" holds 1.550, which the target's DECIMAL(4,1) can't store"),
-        ("UPDATE t SET price = 1, id = 40000", "column \"id\" holds 40000"),
+        ("UPDATE t SET price = 1, twice = 3", "column \"twice\" holds 3, where the target computes another value"),
+        ("UPDATE t SET twice = 2, id = 40000", "column \"id\" holds 40000"),
         ("UPDATE t SET id = 1; INSERT INTO t TABLE t", "uplicate key"),
         ("ALTER TABLE t ALTER day TYPE int USING 1", "has column \"day\" as TIMESTAMP, which can't take integer"),
         ("ALTER TABLE t DROP day, ADD other int", "has no column \"other\""),
@@ -172,4 +177,27 @@ fn duckdb_1_4_opens_the_file() {
     let printed = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     assert_contains(&printed, "v1.4.");
     assert_contains(&printed, &scene.rows(sums)[0]);
+}
+
+#[test]
+fn what_a_user_added_to_a_loaded_table_is_not_lost_quietly() {
+    let scene = Scene::new(SMALL);
+    scene.copy(&["t"]).succeeds();
+    scene.target_sql("ALTER TABLE t ALTER name TYPE VARCHAR COLLATE nocase");
+    scene.copy(&["t"]).succeeds();
+    assert_eq!(scene.target_rows("SELECT id FROM t WHERE name = 'ROW 1'"), ["1"]);
+    scene.target_sql("ALTER TABLE t ADD note VARCHAR; UPDATE t SET note = 'typed in'");
+    scene.copy(&["t"]).ends(1, &["would blank the target's own column \"note\"", "--truncate"]);
+    scene.copy(&["t", "--truncate"]).succeeds();
+}
+
+#[test]
+fn heavy_rows_load_beside_other_tables() {
+    let scene = Scene::new(
+        "CREATE TABLE heavy AS SELECT n, repeat(md5(n::text), 300) AS v FROM generate_series(1, 12000) n; CREATE TABLE heavy_too AS TABLE heavy;
+         CREATE TABLE plain AS SELECT n, md5(n::text) AS v FROM generate_series(1, 300000) n",
+    );
+    for table in scene.copy(&["--jobs", "3", "--memory-limit", "256MiB"]).succeeds().targets() {
+        scene.assert_same(&format!("SELECT count(*), max(md5(v)) FROM {table}"));
+    }
 }

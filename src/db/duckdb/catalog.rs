@@ -14,13 +14,20 @@ const IS_TABLE: &str = "database_name = current_database() \
 pub struct TableDefinition {
     pub comment: Option<String>,
     pub columns: Vec<ColumnDefinition>,
-    /// The statements that create its indexes.
-    pub indexes: Vec<String>,
-    /// Whether it has a key, a unique constraint or a check.
+    pub indexes: Vec<Index>,
+    /// Whether it has a key, a unique constraint, a check or a collation.
     has_constraints: bool,
 }
 
 #[derive(Debug, Clone)]
+pub struct Index {
+    pub name: String,
+    pub unique: bool,
+    /// In parentheses.
+    pub expressions: String,
+}
+
+#[derive(Debug, Clone, Default)]
 pub struct ColumnDefinition {
     pub name: String,
     pub data_type: String,
@@ -34,7 +41,9 @@ impl TableDefinition {
     /// Refuses a name that a view has.
     pub fn find(connection: &Connection, table: &TargetName) -> Result<Option<TableDefinition>> {
         let key = [schema_of(table).to_ascii_lowercase(), table.name.to_ascii_lowercase()];
-        let sql = format!("SELECT comment, index_count, check_constraint_count FROM duckdb_tables() WHERE {IS_TABLE}");
+        let sql = format!(
+            "SELECT comment, index_count, check_constraint_count + contains(sql, ' COLLATE ')::INTEGER FROM duckdb_tables() WHERE {IS_TABLE}"
+        );
         let found = connection.query_row(&sql, key.each_ref(), |row| row.try_into()).optional()?;
         let Some((comment, index_count, check_count)): Option<(Option<String>, usize, usize)> = found else {
             let views =
@@ -53,12 +62,12 @@ impl TableDefinition {
             let (name, data_type, nullable, default, generated, comment) = row.try_into()?;
             Ok(ColumnDefinition { name, data_type, nullable, default, generated, comment })
         })?;
-        let indexes = match index_count {
-            0 => Vec::new(),
-            _ => {
-                list(connection, &format!("SELECT sql FROM duckdb_indexes() WHERE {IS_TABLE}"), &key, |row| row.get(0))?
-            }
+        let sql = format!("SELECT index_name, is_unique, sql FROM duckdb_indexes() WHERE {IS_TABLE}");
+        let read_index = |row: &Row| {
+            let (name, unique, sql): (_, _, String) = row.try_into()?;
+            Ok(Index { name, unique, expressions: from_first_parenthesis(&sql).trim_end_matches(';').to_owned() })
         };
+        let indexes = if index_count == 0 { Vec::new() } else { list(connection, &sql, &key, read_index)? };
         Ok(Some(TableDefinition {
             comment,
             columns,
@@ -71,8 +80,25 @@ impl TableDefinition {
     pub fn is_as_created(&self, created: Option<&str>) -> bool {
         let plain =
             !self.has_constraints && self.columns.iter().all(|column| column.nullable && column.default.is_none());
-        plain && created == Some(&signature(self.columns.iter().map(|column| (&column.name, column.data_type.clone()))))
+        plain && created == Some(&self.signature())
     }
+
+    pub fn signature(&self) -> String {
+        signature(self.columns.iter().map(|column| (&column.name, column.data_type.clone())))
+    }
+
+    pub fn column(&self, name: &str) -> Option<&ColumnDefinition> {
+        self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name))
+    }
+}
+
+/// The first that is not inside a quoted name.
+fn from_first_parenthesis(sql: &str) -> &str {
+    let mut quoted = false;
+    sql.trim_start_matches(|c| {
+        quoted ^= c == '"';
+        quoted || c != '('
+    })
 }
 
 /// A digest of column names and types.

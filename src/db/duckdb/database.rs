@@ -14,6 +14,8 @@ use super::settings::Override;
 use super::state;
 use crate::model::{Cancel, Error, Result, TargetName, quote_ident};
 
+/// An in-memory database for rows and keys that needn't outlive the process.
+pub(super) const SCRATCH: &str = "_decant_scratch";
 /// How long to wait for another program to let go of the file.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
 /// Every DuckDB from 1.0 on opens this format, and its text codecs are the quickest to write.
@@ -51,6 +53,7 @@ pub struct Database {
     pub(super) catalog_lock: Mutex<()>,
     pub(super) load_settings: Override,
     pub(super) no_thread_pool: Override,
+    pub(super) vacuum: Override,
     /// Dropped after `root`, which closes the file.
     _file: Option<Claim<'static>>,
 }
@@ -70,6 +73,7 @@ impl Database {
         let (catalog, version): (String, Option<String>) = root.query_row(sql, [], |row| row.try_into())?;
         let has_plain_codecs =
             version.is_some_and(|version| ["v1.0.", "v1.1.", "v1.2."].iter().any(|old| version.starts_with(old)));
+        root.execute_batch(&format!("ATTACH ':memory:' AS {SCRATCH} (READ_WRITE, COMPRESS false)"))?;
         let database = Database {
             feeds: Feeds::register(&root)?,
             root: Mutex::new(root),
@@ -80,6 +84,7 @@ impl Database {
             catalog_lock: Mutex::default(),
             load_settings: Override::default(),
             no_thread_pool: Override::default(),
+            vacuum: Override::default(),
             _file: file,
         };
         state::check_format(&database, &database.connect()?)?;

@@ -1,70 +1,26 @@
-//! Staging: a table beside the published one, filled one chunk to a transaction.
+//! The `Load` contract for DuckDB.
 
-use duckdb::Connection;
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+
+use duckdb::{Connection, OptionalExt};
 
 use super::catalog::TableDefinition;
-use super::database::{Claim, identity, schema_of};
+use super::database::{Claim, identity};
+use super::digests;
+use super::merge::Merge;
 use super::publish::Publication;
+use super::staging::{CHUNK_COLUMN, Staging, durable_name};
 use super::state::State;
-use super::target::DuckTarget;
-use super::types;
-use crate::config::Block;
-use crate::contract::{ChunkStream, Load, LoadSpec};
-use crate::model::{Error, Receipt, Result, TargetName, quote_ident, short_digest};
-
-const CREATE_SCHEMA: Block = Block("DUCKDB_CREATE_SCHEMA");
-const CREATE_TABLE: Block = Block("DUCKDB_CREATE_TABLE");
-const INSERT_ROWS: Block = Block("DUCKDB_INSERT_ROWS");
-pub const DROP_TABLE: Block = Block("DUCKDB_DROP_TABLE");
-
-/// The chunk that each staged row came in. It is constant within a row group, so it takes no space.
-pub const CHUNK_COLUMN: &str = "_decant_chunk";
-
-/// The staging table's name and statements.
-pub struct Staging<'a> {
-    target: &'a DuckTarget<'a>,
-    spec: LoadSpec,
-    /// In the published table's schema, since a rename can't move it.
-    pub name: TargetName,
-    pub sql: String,
-}
-
-impl<'a> Staging<'a> {
-    pub fn new(target: &'a DuckTarget<'a>, spec: &LoadSpec) -> Staging<'a> {
-        let name = format!("_decant_staging_{}", short_digest(&identity(&spec.target)));
-        let name = TargetName { schema: spec.target.schema.clone(), name };
-        Staging { target, spec: spec.clone(), sql: target.database.table_sql(&name), name }
-    }
-
-    pub fn create_statements(&self) -> Vec<String> {
-        let DuckTarget { database, templates, .. } = self.target;
-        let definitions = self.spec.columns.iter().map(|column| {
-            let codec = types::codec(column, database.has_plain_codecs)
-                .filter(|_| database.durable)
-                .map(|codec| format!(" USING COMPRESSION {codec}"));
-            format!("{} {}{}, ", quote_ident(&column.name), types::name(&column.ty), codec.unwrap_or_default())
-        });
-        let definitions = format!("{}{CHUNK_COLUMN} UINTEGER USING COMPRESSION rle", definitions.collect::<String>());
-        vec![
-            templates.render(CREATE_SCHEMA, &[("SCHEMA", &database.schema_sql(schema_of(&self.name)))]),
-            templates.render(CREATE_TABLE, &[("TABLE", &self.sql), ("COLUMN_DEFINITIONS", &definitions)]),
-        ]
-    }
-
-    pub fn insert_statement(&self, rows: &str, chunk: u32) -> String {
-        let columns: String = self.spec.columns.iter().map(|column| quote_ident(&column.name) + ", ").collect();
-        let (columns, rows) =
-            (columns + CHUNK_COLUMN, format!("(SELECT *, {chunk}::UINTEGER AS {CHUNK_COLUMN} FROM {rows})"));
-        self.target.templates.render(INSERT_ROWS, &[("TABLE", &self.sql), ("COLUMNS", &columns), ("ROWS", &rows)])
-    }
-
-    pub fn drop_statement(&self) -> String {
-        self.target.templates.render_default(DROP_TABLE, &[("TABLE", &self.sql)])
-    }
-}
+use super::target::{DuckTarget, ROW_GROUP};
+use crate::contract::{Applied, ChunkSink, ChunkStream, Commit, Load, LoadSpec, Method};
+use crate::model::{Error, KeyId, Receipt, Result, quote_ident};
 
 pub struct DuckLoad<'a> {
-    staging: Staging<'a>,
+    spec: LoadSpec,
+    rows: Staging<'a>,
+    keys: Option<Staging<'a>>,
+    is_resumed: bool,
     _claim: Claim<'a>,
 }
 
@@ -73,103 +29,148 @@ impl<'a> DuckLoad<'a> {
         let database = target.database;
         let claim = database.loading.claim(identity(&spec.target));
         let claim = claim.ok_or_else(|| Error::refused(format!("another copy is loading {}", spec.target)))?;
-        let staging = Staging::new(target, spec);
-        target.make_room(&database.connect()?, spec)?;
-        database.change_catalog(|connection| {
+        let rows = Staging::for_rows(target, spec);
+        target.make_room(|memory| memory.grow_for_row_groups(spec.row_bytes, ROW_GROUP))?;
+        let is_resumed = database.change_catalog(|connection| {
             let state = State::create(database, connection)?;
-            if let Some(fingerprint) = state.staged_fingerprint(&spec.target)? {
-                if fingerprint == spec.fingerprint && TableDefinition::find(connection, &staging.name)?.is_some() {
-                    let chunks: String =
+            if let Some(staged) = state.staged(&spec.target)? {
+                if Some(staged.resume_as) == spec.resume_as
+                    && TableDefinition::find(connection, &durable_name(&spec.target))?.is_some()
+                {
+                    let whole: String =
                         state.receipts(&spec.target)?.iter().map(|receipt| format!("{}, ", receipt.chunk.id)).collect();
-                    return Ok(connection.execute_batch(&format!(
-                        "DELETE FROM {} WHERE {CHUNK_COLUMN} NOT IN ({chunks}-1)",
-                        staging.sql
-                    ))?);
+                    connection
+                        .execute_batch(&format!("DELETE FROM {} WHERE {CHUNK_COLUMN} NOT IN ({whole}-1)", rows.sql))?;
+                    return Ok(true);
                 }
-                state.forget_load(&spec.target)?;
+                target.drop_staging(connection, &spec.target)?;
             }
-            for statement in [staging.drop_statement()].into_iter().chain(staging.create_statements()) {
-                connection.execute_batch(&statement)?;
+            if !rows.is_scratch() {
+                rows.create(connection)?;
+                state.record_load(spec)?;
             }
-            state.record_load(spec, &staging.name)
+            Ok(false)
         })?;
-        Ok(DuckLoad { staging, _claim: claim })
+        if rows.is_scratch() {
+            rows.create(&database.connect()?)?;
+        }
+        Ok(DuckLoad { spec: spec.clone(), rows, keys: None, is_resumed, _claim: claim })
     }
 
-    fn insert(&self, connection: &Connection, stream: &ChunkStream) -> Result<u64> {
-        let Staging { target, spec, .. } = &self.staging;
-        let scan = |insert: &dyn Fn(&str) -> duckdb::Result<usize>| {
-            target.database.feeds.scan(&spec.columns, stream, target.part_bytes(), insert)
-        };
-        let insert = |rows: &str| connection.execute(&self.staging.insert_statement(rows, stream.chunk().id), []);
-        if !target.templates.is_edited(INSERT_ROWS) {
-            return Ok(scan(&insert)? as u64);
+    /// Puts the staged rows and the mark in place, within the caller's transaction.
+    pub(super) fn publish(&self, connection: &Connection, commit: &Commit) -> Result<Applied> {
+        let (target, spec) = (self.rows.target, &self.spec);
+        let staged = target.count_rows(connection, &self.rows.sql)?;
+        let promised: u64 = self.rows.receipts(connection)?.iter().map(|receipt| receipt.rows).sum();
+        if staged != promised {
+            return Err(Error::database(format!("staging holds {staged} rows, and its receipts say {promised}")));
         }
-        // An edited statement may do what the bridge doesn't allow, so it gets a table of its own to read.
-        scan(&|rows| connection.execute(&format!("CREATE TEMPORARY TABLE decant_rows AS FROM {rows}"), []))?;
-        Ok(insert("temp.main.decant_rows")? as u64)
+        let publication = Publication::decide(connection, spec, &self.rows)?;
+        if !publication.swaps() {
+            target.make_room(|memory| memory.grow_for_heavy_parts(self.rows.heavy_parts.load(Ordering::Relaxed)))?;
+        }
+        let applied = publication.run(connection, &commit.removal, self.keys.as_ref(), staged)?;
+        target.has_merged.fetch_or(!publication.swaps() && applied != Applied::default(), Ordering::Relaxed);
+        let rows = target.count_rows(connection, &target.database.table_sql(&spec.target))?;
+        if let Some(expected) = commit.expected_rows.filter(|expected| *expected != rows) {
+            return Err(Error::refused(format!("the load would leave {rows} rows, where the source has {expected}"))
+                .with_hint("if the target's table was changed by hand, reload it with --mode full"));
+        }
+        target.drop_staging(connection, &spec.target)?;
+        let (state, changed_rows) =
+            (State::new(target.database, connection), spec.method == Method::Replace || applied != Applied::default());
+        state.record_published(
+            spec,
+            &commit.mark,
+            rows.saturating_sub(commit.foreign_rows),
+            &publication.record,
+            changed_rows,
+        )?;
+        Ok(applied)
     }
 
-    /// Puts the staged rows in the table's place, within the caller's transaction.
-    pub(super) fn publish(&self, connection: &Connection) -> Result<()> {
-        let Staging { target, spec, name, .. } = &self.staging;
-        let state = State::new(target.database, connection);
-        let rows = target.count_rows(connection, name)?;
-        let promised: u64 = state.receipts(&spec.target)?.iter().map(|receipt| receipt.rows).sum();
-        if rows != promised {
-            return Err(Error::database(format!("staging holds {rows} rows, and its receipts say {promised}")));
-        }
-        let publication = Publication::decide(target, connection, spec, &self.staging)?;
-        publication.run(connection)?;
-        state.forget_load(&spec.target)?;
-        state.record_published(spec, target.count_rows(connection, &spec.target)?, publication.definition.as_deref())
+    /// Runs a query about the merge that publishing would do.
+    fn about_merge<T>(&self, ask: impl FnOnce(&Connection, &Merge) -> Result<T>) -> Result<T> {
+        self.rows.target.database.transaction(|connection| {
+            let publication = Publication::decide(connection, &self.spec, &self.rows)?;
+            ask(connection, publication.merge().ok_or_else(|| Error::database("the table to merge into is gone"))?)
+        })
+    }
+}
+
+impl ChunkSink for DuckLoad<'_> {
+    fn write_chunk(&self, stream: &ChunkStream) -> Result<()> {
+        self.rows.write_chunk(stream)
     }
 }
 
 impl Load for DuckLoad<'_> {
     fn receipts(&self) -> Result<Vec<Receipt>> {
-        let Staging { target, spec, .. } = &self.staging;
-        State::new(target.database, &target.database.connect()?).receipts(&spec.target)
+        self.rows.receipts(&self.rows.target.database.connect()?)
     }
 
-    fn write_chunk(&self, stream: &ChunkStream) -> Result<()> {
-        let Staging { target, spec, .. } = &self.staging;
-        let database = target.database;
-        // If a thread of DuckDB's pool took the statement, this one would spin on a core until it ended.
-        let _own_thread = database.no_thread_pool.hold(database, &[("threads", "1".to_owned())])?;
-        // DuckDB needs a row group's long values in memory all at once. So heavy rows are committed in parts, each
-        // closed by a checkpoint. Parts that never get their receipt are removed when the load is next opened.
-        let mut rows = 0;
-        loop {
-            let is_whole = database.transaction(|connection| {
-                let inserted = self.insert(connection, stream)?;
-                rows += inserted;
-                if stream.is_sealed() || inserted == 0 {
-                    State::new(database, connection).record_receipt(&spec.target, &stream.receipt(rows)?)?;
-                }
-                Ok(stream.is_sealed())
-            })?;
-            if is_whole {
-                return Ok(());
-            }
-            target.checkpoint()?;
-        }
+    fn is_resumed(&self) -> bool {
+        self.is_resumed
     }
 
     fn drop_chunks(&self, ids: &[u32]) -> Result<()> {
-        let Staging { target, spec, sql, .. } = &self.staging;
-        let ids = ids.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
-        target.database.transaction(|connection| {
-            connection.execute_batch(&format!("DELETE FROM {sql} WHERE {CHUNK_COLUMN} IN ({ids})"))?;
-            State::new(target.database, connection).forget_receipts(&spec.target, &ids)
+        let (database, ids) =
+            (self.rows.target.database, ids.iter().map(u32::to_string).collect::<Vec<_>>().join(", "));
+        database.transaction(|connection| {
+            connection.execute_batch(&format!("DELETE FROM {} WHERE {CHUNK_COLUMN} IN ({ids})", self.rows.sql))?;
+            State::new(database, connection).forget_receipts(&self.spec.target, &ids)
         })
     }
 
     fn discard(self) -> Result<()> {
-        let Staging { target, spec, .. } = &self.staging;
-        target.database.change_catalog(|connection| {
-            connection.execute_batch(&self.staging.drop_statement())?;
-            State::new(target.database, connection).forget_load(&spec.target)
-        })
+        let target = self.rows.target;
+        target.database.change_catalog(|connection| target.drop_staging(connection, &self.spec.target))
+    }
+
+    fn collect_keys(&mut self) -> Result<&impl ChunkSink> {
+        let keys = Staging::for_keys(self.rows.target, &self.spec);
+        keys.create(&keys.target.database.connect()?)?;
+        Ok(&*self.keys.insert(keys))
+    }
+
+    fn find_bad_key(&self) -> Result<Option<String>> {
+        let (table, names): (_, Vec<_>) = (
+            &self.keys.as_ref().unwrap_or(&self.rows).sql,
+            self.spec.key.iter().map(|name| quote_ident(name)).collect(),
+        );
+        let has_null = names.iter().map(|name| format!("{name} IS NULL")).collect::<Vec<_>>().join(" OR ");
+        let shown = names.iter().map(|name| digests::shown(name)).collect::<Vec<_>>().join(" || ', ' || ");
+        let names = names.join(", ");
+        let sql = format!(
+            "SELECT {shown}, count(*), {has_null} FROM {table} GROUP BY {names} HAVING count(*) > 1 OR {has_null} LIMIT 1"
+        );
+        let found = self.rows.target.database.connect()?.query_row(&sql, [], |row| row.try_into()).optional()?;
+        Ok(found.map(|(values, rows, has_null): (String, u64, bool)| {
+            let problem = if has_null { "holds a NULL".to_owned() } else { format!("is in {rows} rows of the source") };
+            format!("({}) = ({values}) {problem}", self.spec.key.join(", "))
+        }))
+    }
+
+    fn missing_keys(&self, most: usize) -> Result<Vec<KeyId>> {
+        let Some(keys) = &self.keys else { return Ok(Vec::new()) };
+        self.about_merge(|connection, merge| merge.missing_keys(connection, keys, most))
+    }
+
+    fn rows_after_merge(&self) -> Result<u64> {
+        self.about_merge(|connection, merge| merge.rows_after(connection))
+    }
+
+    fn count_ranges(&self, column: &str, shift: u32) -> Result<HashMap<i64, u64>> {
+        self.about_merge(|connection, merge| merge.count_ranges(connection, column, shift))
+    }
+}
+
+impl Drop for DuckLoad<'_> {
+    fn drop(&mut self) {
+        for staging in [&self.rows].into_iter().chain(&self.keys).filter(|staging| staging.is_scratch()) {
+            // At worst it takes memory until the store is closed.
+            let _ =
+                staging.target.database.connect().map(|connection| connection.execute_batch(&staging.drop_statement()));
+        }
     }
 }

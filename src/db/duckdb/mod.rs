@@ -4,9 +4,14 @@ mod bridge;
 mod catalog;
 mod database;
 
+mod digests;
 mod load;
+mod mapping;
+mod merge;
 mod publish;
-mod refill;
+mod staging;
+mod upkeep;
+
 mod settings;
 mod state;
 mod target;
@@ -23,7 +28,7 @@ impl From<duckdb::Error> for Error {
         // What follows the first line quotes our own SQL, or suggests settings that users can't reach.
         let message = text.lines().next().unwrap_or_default();
         let error = Error::new(ErrorKind::Database, format!("DuckDB: {message}"));
-        if message.starts_with("Out of Memory") {
+        if message.starts_with("Out of Memory") || message.contains("failed to pin block") {
             error.with_hint("raise --memory-limit, or lower --writers")
         } else {
             error

@@ -1,109 +1,227 @@
-//! How staged rows become the table: by swap where decant owns its definition, and otherwise by refill.
+//! How staged rows reach the table: by swap where decant owns its definition, by refill where it doesn't, or by merge.
 
 use duckdb::Connection;
 
-use super::catalog::{TableDefinition, signature};
-use super::load::{CHUNK_COLUMN, DROP_TABLE, Staging};
-use super::refill::{Refill, TRUNCATE_TABLE};
-use super::target::{DuckTarget, Standing};
-use super::types;
+use super::catalog::{ColumnDefinition, TableDefinition, signature};
+use super::mapping::{Mapping, check_fit, first_value};
+use super::merge::{INSERT_STAGED, Merge};
+use super::staging::{CHUNK_COLUMN, DROP_TABLE, Staging};
+use super::state::Record;
+use super::target::Standing;
+use super::{digests, types};
 use crate::config::Block;
-use crate::contract::LoadSpec;
-use crate::model::{Result, quote_ident, quote_literal};
+use crate::contract::{Applied, LoadSpec, Method, Removal};
+use crate::model::{Error, LogicalType, Result, quote_ident, quote_literal};
 
 const RENAME_TABLE: Block = Block("DUCKDB_RENAME_TABLE");
+const TRUNCATE_TABLE: Block = Block("DUCKDB_TRUNCATE_TABLE");
+/// The comment also marks a table as one that decant loaded.
+const COMMENT: &str = "Loaded by decant";
 
-pub struct Publication {
+pub struct Publication<'a> {
     pub reason: String,
-    pub statements: Vec<String>,
-    /// The signature of the table's columns, if decant defines them.
-    pub definition: Option<String>,
-    refill: Option<Refill>,
+    pub record: Record,
+    table: String,
+    /// The statements that come first. For a swap, they are all.
+    preparation: Vec<String>,
+    /// Columns that are given a new type, with the old and the new.
+    retyped: Vec<(String, String, String)>,
+    /// What puts the rows in, for a refill or a merge.
+    fill: Option<Merge<'a>>,
 }
 
-impl Publication {
-    pub fn decide(
-        target: &DuckTarget,
-        connection: &Connection,
-        spec: &LoadSpec,
-        staging: &Staging,
-    ) -> Result<Publication> {
-        let (table, templates) = (target.database.table_sql(&spec.target), &target.templates);
-        let created = signature(spec.columns.iter().map(|column| (&column.name, types::name(&column.ty))));
-        let standing = target.standing(connection, &spec.target)?;
-        let was_created = standing.as_ref().and_then(|standing| standing.published.as_ref()?.definition.as_deref());
-        let old = standing.as_ref().map(|Standing { definition, .. }| definition);
-        let refill_reason = match old {
-            Some(old) if !old.is_as_created(was_created) => Some("its definition is not decant's".to_owned()),
-            Some(_) if was_created == Some(&created) => {
-                Refill::edited_block(templates).map(|Block(name)| format!("{name} is edited"))
+impl<'a> Publication<'a> {
+    pub fn decide(connection: &Connection, spec: &'a LoadSpec, staging: &'a Staging) -> Result<Publication<'a>> {
+        let (target, templates) = (staging.target, &*staging.target.templates);
+        let table = target.database.table_sql(&spec.target);
+        let wanted = signature(spec.columns.iter().map(|column| (&column.name, types::name(&column.ty))));
+        let Some(standing) = target.standing(connection, &spec.target)? else {
+            return Publication::swap(connection, spec, staging, None, wanted);
+        };
+        let is_plain = standing
+            .definition
+            .is_as_created(standing.published.as_ref().and_then(|published| published.record.definition.as_deref()));
+        let mut definition = standing.definition.clone();
+        let (mut preparation, mut retyped) = (Vec::new(), Vec::new());
+
+        let refill = match &spec.method {
+            Method::Replace if !is_plain => Some("its definition is not decant's".to_owned()),
+            Method::Replace => {
+                match [TRUNCATE_TABLE, INSERT_STAGED].into_iter().find(|block| templates.is_edited(*block)) {
+                    Some(Block(name)) if definition.signature() == wanted => Some(format!("{name} is edited")),
+                    _ => return Publication::swap(connection, spec, staging, Some(&definition), wanted),
+                }
             }
             _ => None,
         };
-        // The comment also marks the table as one that decant loaded.
-        let comment = old.and_then(|old| old.comment.clone()).unwrap_or("Loaded by decant".to_owned());
-        let comment = format!("COMMENT ON TABLE {table} IS {}", quote_literal(&comment));
-
-        if let (Some(old), Some(why)) = (old, refill_reason) {
-            let refill = Refill::match_columns(spec, old, &staging.sql)?;
-            let mut statements = vec![
-                templates.render(TRUNCATE_TABLE, &[("TABLE", &table)]),
-                refill.insert_statement(templates, &table),
-            ];
-            statements.extend(old.comment.is_none().then_some(comment));
-            statements.push(staging.drop_statement());
-            let definition = old.is_as_created(was_created).then_some(created);
-            return Ok(Publication {
-                reason: format!("publish: by refilling the table, as {why}"),
-                statements,
-                definition,
-                refill: Some(refill),
-            });
+        if refill.is_some() {
+            preparation.push(templates.render(TRUNCATE_TABLE, &[("TABLE", &table)]));
+        } else if is_plain {
+            (preparation, retyped) = follow_columns(&mut definition, spec, &table);
         }
-        let mut statements = vec![
+        preparation.extend(definition.comment.is_none().then(|| comment_statement(&table, COMMENT)));
+
+        let mapping = Mapping::new(spec, &definition, &staging.sql)?;
+        if refill.is_some() && !spec.may_discard {
+            check_nothing_typed_in(connection, &mapping, &standing, &table)?;
+        }
+        let key: Vec<_> = if spec.key.is_empty() {
+            spec.columns.iter().map(|column| column.name.clone()).collect()
+        } else {
+            spec.key.clone()
+        };
+        let key_id = digests::digest(digests::texts(&definition, &spec.columns, &key));
+        let fill = Merge::new(templates, spec, table.clone(), mapping, is_plain, key_id)?;
+        let reason = match (refill, &spec.method) {
+            (Some(why), _) => format!("publish: by refilling the table, as {why}"),
+            (_, Method::Upsert { .. }) if fill.updates_in_place => {
+                "publish: by updating and inserting, to keep what the table adds to its rows".to_owned()
+            }
+            (_, Method::Upsert { .. }) => "publish: by deleting and inserting".to_owned(),
+            _ => "publish: by inserting".to_owned(),
+        };
+        let record = Record {
+            definition: is_plain.then(|| definition.signature()),
+            comment: definition.comment.unwrap_or(COMMENT.to_owned()),
+        };
+        Ok(Publication { reason, record, table, preparation, retyped, fill: Some(fill) })
+    }
+
+    fn swap(
+        connection: &Connection,
+        spec: &LoadSpec,
+        staging: &Staging,
+        old: Option<&TableDefinition>,
+        definition: String,
+    ) -> Result<Publication<'a>> {
+        if spec.method != Method::Replace {
+            return Err(Error::refused(format!("{} is no longer in the target", spec.target)));
+        }
+        let (templates, table) = (&staging.target.templates, staging.target.database.table_sql(&spec.target));
+        let comment = old.and_then(|old| old.comment.clone()).unwrap_or(COMMENT.to_owned());
+        let mut preparation = vec![
             templates.render(DROP_TABLE, &[("TABLE", &table)]),
             format!("ALTER TABLE {} DROP COLUMN {CHUNK_COLUMN}", staging.sql),
             templates.render(RENAME_TABLE, &[("TABLE", &staging.sql), ("NEW_NAME", &quote_ident(&spec.target.name))]),
-            comment,
+            comment_statement(&table, &comment),
         ];
-        statements.extend(old.into_iter().flat_map(|old| carry_over(old, spec, &table)));
-        Ok(Publication {
-            reason: "publish: by swapping the staged table in".to_owned(),
-            statements,
-            definition: Some(created),
-            refill: None,
-        })
+        preparation.extend(old.map(|old| carry_over(connection, old, spec, &table)).transpose()?.into_iter().flatten());
+        let (reason, record) =
+            ("publish: by swapping the staged table in".to_owned(), Record { definition: Some(definition), comment });
+        Ok(Publication { reason, record, table, preparation, retyped: Vec::new(), fill: None })
     }
 
-    pub fn run(&self, connection: &Connection) -> Result<()> {
-        self.refill.iter().try_for_each(|refill| refill.check_values(connection))?;
-        self.statements.iter().try_for_each(|statement| Ok(connection.execute_batch(statement)?))
+    pub fn swaps(&self) -> bool {
+        self.fill.is_none()
+    }
+
+    pub fn merge(&self) -> Option<&Merge<'a>> {
+        self.fill.as_ref()
+    }
+
+    pub fn statements(&self) -> Vec<String> {
+        self.preparation.iter().cloned().chain(self.fill.iter().flat_map(Merge::statements)).collect()
+    }
+
+    pub fn run(
+        &self,
+        connection: &Connection,
+        removal: &Removal,
+        keys: Option<&Staging>,
+        staged_rows: u64,
+    ) -> Result<Applied> {
+        self.retyped.iter().try_for_each(|(column, from, to)| check_fit(connection, &self.table, column, from, to))?;
+        self.preparation.iter().try_for_each(|statement| connection.execute_batch(statement))?;
+        self.fill.as_ref().map_or(Ok(Applied { inserted: staged_rows, ..Applied::default() }), |fill| {
+            fill.run(connection, removal, keys, staged_rows)
+        })
     }
 }
 
-/// The statements that give a swapped-in table the old one's column comments and indexes.
-fn carry_over(old: &TableDefinition, spec: &LoadSpec, table: &str) -> Vec<String> {
-    let kept = old.columns.iter().filter(|old| spec.columns.iter().any(|column| column.name == old.name));
-    let comments = kept.filter_map(|column| {
-        Some(format!(
-            "COMMENT ON COLUMN {table}.{} IS {}",
-            quote_ident(&column.name),
-            quote_literal(column.comment.as_ref()?)
-        ))
-    });
-    // DuckDB's own statement names the table without its database, which can be ambiguous.
-    let indexes = old.indexes.iter().map(|sql| {
-        let mut quoted = false;
-        let outside_quotes = sql.char_indices().filter(|&(_, c)| {
-            quoted ^= c == '"';
-            !quoted
-        });
-        let mut places = outside_quotes.map(|(place, _)| place);
-        let on = places.find(|&place| sql[place..].starts_with(" ON "));
-        match on.zip(places.find(|&place| sql[place..].starts_with('(') || sql[place..].starts_with(" USING "))) {
-            Some((on, rest)) => format!("{} ON {table}{}", &sql[..on], &sql[rest..]),
-            None => sql.clone(),
+fn comment_statement(table: &str, comment: &str) -> String {
+    format!("COMMENT ON TABLE {table} IS {}", quote_literal(comment))
+}
+
+/// For a table that must keep its rows: adds the source's new columns, and follows its whole numbers and decimals.
+/// A column that the source dropped stays. Returns the statements, and the columns that get a new type.
+fn follow_columns(
+    definition: &mut TableDefinition,
+    spec: &LoadSpec,
+    table: &str,
+) -> (Vec<String>, Vec<(String, String, String)>) {
+    let is_exact = |ty: &str| ["SMALLINT", "INTEGER", "BIGINT", "DECIMAL"].iter().any(|exact| ty.starts_with(exact));
+    let (mut statements, mut retyped) = (Vec::new(), Vec::new());
+    for column in &spec.columns {
+        let (name, wanted) = (quote_ident(&column.name), types::name(&column.ty));
+        match definition.columns.iter_mut().find(|old| old.name.eq_ignore_ascii_case(&column.name)) {
+            None => {
+                statements.push(format!("ALTER TABLE {table} ADD COLUMN {name} {wanted}"));
+                definition.columns.push(ColumnDefinition {
+                    name: column.name.clone(),
+                    data_type: wanted,
+                    nullable: true,
+                    ..Default::default()
+                });
+            }
+            Some(old)
+                if old.data_type != wanted
+                    && (is_exact(&old.data_type) && is_exact(&wanted)
+                        || old.data_type == "FLOAT" && column.ty == LogicalType::Float64) =>
+            {
+                statements.push(format!("ALTER TABLE {table} ALTER COLUMN {name} TYPE {wanted}"));
+                retyped.push((column.name.clone(), std::mem::replace(&mut old.data_type, wanted.clone()), wanted));
+            }
+            Some(_) => {}
         }
+    }
+    (statements, retyped)
+}
+
+/// A refill would blank what someone put in a column that decant never loaded.
+fn check_nothing_typed_in(connection: &Connection, mapping: &Mapping, standing: &Standing, table: &str) -> Result<()> {
+    let loaded = standing.published.iter().flat_map(|published| &published.loaded.columns);
+    for column in mapping
+        .others
+        .iter()
+        .filter(|other| other.default.is_none() && !loaded.clone().any(|column| column.name == other.name))
+    {
+        let name = quote_ident(&column.name);
+        if let Some(value) = first_value(connection, &name, &format!("{table} WHERE {name} IS NOT NULL"))? {
+            return Err(Error::refused(format!(
+                "a reload would blank the target's own column {name}, which holds values such as {value}"
+            ))
+            .with_hint("allow that with --truncate, or keep them by merging with --mode incremental"));
+        }
+    }
+    Ok(())
+}
+
+/// The statements that give a swapped-in table the old one's column comments and indexes.
+fn carry_over(connection: &Connection, old: &TableDefinition, spec: &LoadSpec, table: &str) -> Result<Vec<String>> {
+    let comments = spec.columns.iter().filter_map(|column| {
+        let comment = quote_literal(old.column(&column.name)?.comment.as_ref()?);
+        Some(Ok(format!("COMMENT ON COLUMN {table}.{} IS {comment}", quote_ident(&column.name))))
+    });
+    let new_row: Vec<_> = spec
+        .columns
+        .iter()
+        .map(|column| format!("NULL::{} AS {}", types::name(&column.ty), quote_ident(&column.name)))
+        .collect();
+    let indexes = old.indexes.iter().map(|index| {
+        if connection.prepare(&format!("SELECT {} FROM (SELECT {})", index.expressions, new_row.join(", "))).is_err() {
+            return Err(Error::refused(format!(
+                "the target's index {} is on {}, which the source no longer has",
+                quote_ident(&index.name),
+                index.expressions
+            ))
+            .with_hint("drop that index"));
+        }
+        Ok(format!(
+            "CREATE {}INDEX {} ON {table} {}",
+            if index.unique { "UNIQUE " } else { "" },
+            quote_ident(&index.name),
+            index.expressions
+        ))
     });
     comments.chain(indexes).collect()
 }

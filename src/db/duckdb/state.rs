@@ -6,8 +6,8 @@ use duckdb::{Connection, OptionalExt, params};
 use serde::de::DeserializeOwned;
 
 use super::database::{Database, identity};
-use crate::contract::{LoadSpec, Loaded};
-use crate::model::{Error, Receipt, Result, TargetName};
+use crate::contract::{LoadSpec, Loaded, Mark};
+use crate::model::{Column, Error, Receipt, Result, TargetName};
 
 pub const SCHEMA: &str = "_decant";
 const FORMAT: i32 = 1;
@@ -28,8 +28,21 @@ pub fn check_format(database: &Database, connection: &Connection) -> Result<()> 
 /// The record of a published table.
 pub struct Published {
     pub loaded: Loaded,
-    /// The table's definition, if decant created it.
+    pub record: Record,
+}
+
+/// What tells the table from one that someone else has made under its name.
+#[derive(Debug, Clone)]
+pub struct Record {
+    /// The signature of its columns, if decant defined them.
     pub definition: Option<String>,
+    pub comment: String,
+}
+
+/// A load that was begun and not published.
+pub struct StagedLoad {
+    pub resume_as: String,
+    pub columns: Vec<Column>,
 }
 
 pub struct State<'a> {
@@ -57,44 +70,98 @@ impl<'a> State<'a> {
         let schema = database.schema_sql(SCHEMA);
         connection.execute_batch(&format!(
             "CREATE SCHEMA {schema};
-             CREATE TABLE {schema}.format AS SELECT {FORMAT} AS version;
-             CREATE TABLE {schema}.tables (target VARCHAR, origin VARCHAR, fingerprint VARCHAR, columns VARCHAR,
-                 definition VARCHAR, row_count UBIGINT, mark VARCHAR, loaded_at TIMESTAMPTZ);
-             CREATE TABLE {schema}.loads (target VARCHAR, staging_schema VARCHAR, staging_table VARCHAR,
-                 fingerprint VARCHAR, started_at TIMESTAMPTZ);
+             CREATE TABLE {schema}.format AS SELECT {FORMAT} AS version, false AS has_heavy_rows;
+             CREATE TABLE {schema}.tables (target VARCHAR, origin VARCHAR, fingerprint VARCHAR, row_count UBIGINT,
+                 columns VARCHAR, mark VARCHAR, definition VARCHAR, comment VARCHAR, loaded_at TIMESTAMPTZ);
+             CREATE TABLE {schema}.loads (target VARCHAR, schema_name VARCHAR, table_name VARCHAR, resume_as VARCHAR,
+                 columns VARCHAR, started_at TIMESTAMPTZ);
              CREATE TABLE {schema}.receipts (target VARCHAR, chunk UINTEGER, receipt VARCHAR);"
         ))?;
         Ok(State { connection, schema })
     }
 
     pub fn published(&self, table: &TargetName) -> Result<Option<Published>> {
-        let sql = format!("SELECT origin, row_count, columns, definition FROM {}.tables WHERE target = ?", self.schema);
-        let row: Option<(String, u64, String, Option<String>)> =
+        let sql = format!("SELECT * EXCLUDE (target, loaded_at) FROM {}.tables WHERE target = ?", self.schema);
+        let row: Option<(_, _, _, String, String, _, _)> =
             self.connection.query_row(&sql, [identity(table)], |row| row.try_into()).optional()?;
-        let Some((origin, rows, columns, definition)) = row else { return Ok(None) };
-        Ok(Some(Published { loaded: Loaded { origin, rows, columns: from_json(&columns)? }, definition }))
+        let Some((origin, fingerprint, rows, columns, mark, definition, comment)) = row else { return Ok(None) };
+        let loaded = Loaded { origin, fingerprint, rows, columns: from_json(&columns)?, mark: from_json(&mark)? };
+        Ok(Some(Published { loaded, record: Record { definition, comment } }))
     }
 
-    pub fn record_published(&self, spec: &LoadSpec, rows: u64, definition: Option<&str>) -> Result<()> {
+    /// Writes nothing if the record stands as it is.
+    pub fn record_published(
+        &self,
+        spec: &LoadSpec,
+        mark: &Mark,
+        rows: u64,
+        record: &Record,
+        changed_rows: bool,
+    ) -> Result<()> {
+        let is_current = |Published { loaded, .. }: Published| {
+            (&loaded.mark, &loaded.fingerprint, loaded.rows) == (mark, &spec.fingerprint, rows)
+        };
+        if !changed_rows && self.published(&spec.target)?.is_some_and(is_current) {
+            return Ok(());
+        }
         self.delete("tables", &spec.target)?;
         self.connection.execute(
-            &format!("INSERT INTO {}.tables VALUES (?, ?, ?, ?, ?, ?, NULL, now())", self.schema),
-            params![identity(&spec.target), spec.origin, spec.fingerprint, to_json(&spec.columns), definition, rows],
+            &format!("INSERT INTO {}.tables VALUES (?, ?, ?, ?, ?, ?, ?, ?, now())", self.schema),
+            params![
+                identity(&spec.target),
+                spec.origin,
+                spec.fingerprint,
+                rows,
+                to_json(&spec.columns),
+                to_json(mark),
+                record.definition,
+                record.comment
+            ],
         )?;
         Ok(())
     }
 
-    /// The fingerprint of the load that is staged for `table`, if there is one.
-    pub fn staged_fingerprint(&self, table: &TargetName) -> Result<Option<String>> {
-        let sql = format!("SELECT fingerprint FROM {}.loads WHERE target = ?", self.schema);
-        Ok(self.connection.query_row(&sql, [identity(table)], |row| row.get(0)).optional()?)
+    pub fn staged(&self, table: &TargetName) -> Result<Option<StagedLoad>> {
+        let sql = format!("SELECT resume_as, columns FROM {}.loads WHERE target = ?", self.schema);
+        let row: Option<(_, String)> =
+            self.connection.query_row(&sql, [identity(table)], |row| row.try_into()).optional()?;
+        row.map(|(resume_as, columns)| Ok(StagedLoad { resume_as, columns: from_json(&columns)? })).transpose()
     }
 
-    pub fn record_load(&self, spec: &LoadSpec, staging: &TargetName) -> Result<()> {
+    pub fn record_load(&self, spec: &LoadSpec) -> Result<()> {
         self.connection.execute(
-            &format!("INSERT INTO {}.loads VALUES (?, ?, ?, ?, now())", self.schema),
-            params![identity(&spec.target), staging.schema, staging.name, spec.fingerprint],
+            &format!("INSERT INTO {}.loads VALUES (?, ?, ?, ?, ?, now())", self.schema),
+            params![
+                identity(&spec.target),
+                spec.target.schema,
+                spec.target.name,
+                spec.resume_as,
+                to_json(&spec.columns)
+            ],
         )?;
+        Ok(())
+    }
+
+    pub fn loads_older_than(&self, days: u32) -> Result<Vec<TargetName>> {
+        let sql = format!(
+            "SELECT schema_name, table_name FROM {}.loads WHERE epoch(now()) - epoch(started_at) > {days} * 86400",
+            self.schema
+        );
+        let mut statement = self.connection.prepare(&sql)?;
+        let tables = statement.query_map([], |row| row.try_into().map(|(schema, name)| TargetName { schema, name }))?;
+        Ok(tables.collect::<Result<_, _>>()?)
+    }
+
+    pub fn has_heavy_rows(&self) -> Result<bool> {
+        Ok(self
+            .connection
+            .query_row(&format!("SELECT has_heavy_rows FROM {}.format", self.schema), [], |row| row.get(0))?)
+    }
+
+    pub fn note_heavy_rows(&self) -> Result<()> {
+        if !self.has_heavy_rows()? {
+            self.connection.execute_batch(&format!("UPDATE {}.format SET has_heavy_rows = true", self.schema))?;
+        }
         Ok(())
     }
 

@@ -2,29 +2,35 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use duckdb::Connection;
 use parking_lot::Mutex;
 
 use super::catalog::TableDefinition;
 use super::database::{Database, identity, schema_of};
-use super::load::{CHUNK_COLUMN, DuckLoad, Staging};
+use super::digests::TableDigests;
+use super::load::DuckLoad;
 use super::publish::Publication;
 use super::settings::Held;
+use super::staging::{CHUNK_COLUMN, Staging};
 use super::state::{self, Published, State};
 use crate::config::Templates;
-use crate::contract::{Existing, LoadPlan, LoadSpec, Target, TargetProfile};
+use crate::contract::{
+    Applied, Commit, Comparison, Digests, Existing, Inspection, LoadPlan, LoadSpec, Target, TargetProfile,
+};
 use crate::model::{ColumnName, Error, Result, TargetName, quote_ident};
-
 use crate::policy::TargetMemory;
 
-const ROW_GROUP: u64 = 122_880;
+pub(super) const ROW_GROUP: u64 = 122_880;
 
 /// A database, set up for loading.
 pub struct DuckTarget<'a> {
     pub(super) database: &'a Database,
     pub(super) templates: Arc<Templates>,
     memory: Mutex<TargetMemory>,
+    /// Whether rows were put in a table that stayed, which leaves deleted rows and small row groups.
+    pub(super) has_merged: AtomicBool,
     _settings: Held<'a>,
 }
 
@@ -47,14 +53,20 @@ impl<'a> DuckTarget<'a> {
             false => vec![("checkpoint_threshold", "1000TB".to_owned())],
         };
         let _settings = database.load_settings.hold(database, &settings)?;
-        Ok(DuckTarget { database, templates, memory: Mutex::new(memory), _settings })
+        Ok(DuckTarget {
+            database,
+            templates,
+            memory: Mutex::new(memory),
+            has_merged: AtomicBool::new(false),
+            _settings,
+        })
     }
 
-    /// Raises an automatic memory limit to what a table's row groups need, so that wide rows don't spill to disk.
-    pub(super) fn make_room(&self, connection: &Connection, spec: &LoadSpec) -> Result<()> {
+    /// Raises an automatic memory limit, if `grow` says so.
+    pub(super) fn make_room(&self, grow: impl FnOnce(&mut TargetMemory) -> bool) -> Result<()> {
         let mut memory = self.memory.lock();
-        if self.database.durable && memory.grow_for(spec.row_bytes, ROW_GROUP) {
-            connection.execute_batch(&format!("SET memory_limit = '{}B'", memory.bytes))?;
+        if self.database.durable && grow(&mut memory) {
+            self.database.connect()?.execute_batch(&format!("SET memory_limit = '{}B'", memory.bytes))?;
         }
         Ok(())
     }
@@ -64,28 +76,25 @@ impl<'a> DuckTarget<'a> {
         self.database.durable.then(|| self.memory.lock().heavy_part_bytes())
     }
 
-    /// Compresses what is only in the write-ahead log, and frees the space of replaced tables.
-    pub fn checkpoint(&self) -> Result<()> {
-        if self.database.durable {
-            let _alone = self.database.catalog_lock.lock();
-            self.database.connect()?.execute_batch("CHECKPOINT")?;
-        }
-        Ok(())
-    }
-
     pub(super) fn standing(&self, connection: &Connection, table: &TargetName) -> Result<Option<Standing>> {
         let Some(definition) = TableDefinition::find(connection, table)? else { return Ok(None) };
-        // decant leaves a comment on each table. With none, the table was dropped and made again by someone else.
-        let published = match State::existing(self.database, connection)? {
-            Some(state) if definition.comment.is_some() => state.published(table)?,
-            _ => None,
+        let published =
+            State::existing(self.database, connection)?.map(|state| state.published(table)).transpose()?.flatten();
+        // decant leaves a comment on each table. One with none was dropped and made again by someone else, and so
+        // was one with another comment, unless all else is as recorded.
+        let is_same_table = match (&published, &definition.comment) {
+            (Some(Published { record, .. }), Some(comment)) if *comment == record.comment => true,
+            (Some(Published { record, loaded }), Some(_)) => {
+                record.definition.as_ref().is_none_or(|signature| *signature == definition.signature())
+                    && self.count_rows(connection, &self.database.table_sql(table))? == loaded.rows
+            }
+            _ => false,
         };
-        Ok(Some(Standing { definition, published }))
+        Ok(Some(Standing { definition, published: published.filter(|_| is_same_table) }))
     }
 
-    pub(super) fn count_rows(&self, connection: &Connection, table: &TargetName) -> Result<u64> {
-        Ok(connection
-            .query_row(&format!("SELECT count(*) FROM {}", self.database.table_sql(table)), [], |row| row.get(0))?)
+    pub(super) fn count_rows(&self, connection: &Connection, table: &str) -> Result<u64> {
+        Ok(connection.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0))?)
     }
 }
 
@@ -103,34 +112,46 @@ impl Target for DuckTarget<'_> {
         identity(table)
     }
 
-    fn inspect(&self, table: &TargetName) -> Result<Option<Existing>> {
+    fn inspect(&self, table: &TargetName) -> Result<Inspection> {
         self.database.transaction(|connection| {
-            let Some(standing) = self.standing(connection, table)? else { return Ok(None) };
-            let loaded = standing.published.map(|published| published.loaded);
-            Ok(Some(Existing { rows: self.count_rows(connection, table)?, loaded }))
+            let staged =
+                State::existing(self.database, connection)?.map(|state| state.staged(table)).transpose()?.flatten();
+            let existing = self.standing(connection, table)?.map(|standing| {
+                let rows = self.count_rows(connection, &self.database.table_sql(table))?;
+                Ok::<_, Error>(Existing { rows, loaded: standing.published.map(|published| published.loaded) })
+            });
+            Ok(Inspection { existing: existing.transpose()?, staged_columns: staged.map(|staged| staged.columns) })
         })
     }
 
     fn plan(&self, spec: &LoadSpec) -> Result<LoadPlan> {
         check_names(spec)?;
-        let staging = Staging::new(self, spec);
-        let publication =
-            self.database.transaction(|connection| Publication::decide(self, connection, spec, &staging))?;
+        let staging = Staging::for_rows(self, spec);
+        let publication = Publication::decide(&self.database.connect()?, spec, &staging)?;
         let mut reasons = vec![publication.reason.clone()];
         if schema_of(&spec.target).eq_ignore_ascii_case(&self.database.catalog) {
             let name = self.database.table_sql(&spec.target);
             reasons.push(format!("the file has its schema's name, so queries must write {name} in full"));
         }
         let sql = staging.create_statements().into_iter().chain([staging.insert_statement("decant_chunk(0)", 0)]);
-        Ok(LoadPlan { reasons, sql: sql.chain(publication.statements).collect() })
+        Ok(LoadPlan { reasons, sql: sql.chain(publication.statements()).collect() })
     }
 
     fn open(&self, spec: &LoadSpec) -> Result<DuckLoad<'_>> {
         DuckLoad::open(self, spec)
     }
 
-    fn publish(&self, loads: &[&DuckLoad<'_>]) -> Result<()> {
-        self.database.change_catalog(|connection| loads.iter().try_for_each(|load| load.publish(connection)))
+    fn publish(&self, loads: &[(&DuckLoad<'_>, &Commit)]) -> Result<Vec<Applied>> {
+        self.database
+            .change_catalog(|connection| loads.iter().map(|(load, commit)| load.publish(connection, commit)).collect())
+    }
+
+    fn digests(&self, table: &TargetName, comparison: &Comparison) -> Result<Result<impl Digests, String>> {
+        let definition =
+            TableDefinition::find(&self.database.connect()?, table)?.ok_or("the target has no such table".to_owned());
+        Ok(definition.and_then(|definition| {
+            TableDigests::new(self.database, self.database.table_sql(table), &definition, comparison)
+        }))
     }
 }
 

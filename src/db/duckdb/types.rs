@@ -50,6 +50,11 @@ pub fn handle(ty: &LogicalType) -> LogicalTypeHandle {
     id.into()
 }
 
+/// The condition that `value`, of type `from`, would not come back the same from the type `to`.
+pub fn changes_in(value: &str, from: &str, to: &str) -> String {
+    format!("TRY_CAST(TRY_CAST({value} AS {to}) AS {from}) IS DISTINCT FROM {value}")
+}
+
 /// The codec that DuckDB would pick for a column, where that is plain from the source's statistics.
 ///
 /// Left to choose, DuckDB tries every codec on every row group, which costs about as much as compressing.

@@ -18,6 +18,7 @@ pub struct Attribute {
     pub modifier: i32,
     /// As declared. PostgreSQL doesn't hold values to it.
     pub dimensions: i32,
+    pub not_null: bool,
     /// Negative where it varies.
     pub length: i16,
     /// `pg_attribute.attalign`.
@@ -35,6 +36,7 @@ pub fn attributes(session: &mut Session, relation: u32) -> Result<Vec<Attribute>
         type_oid: row.get("type"),
         modifier: row.get("modifier"),
         dimensions: row.get("dimensions"),
+        not_null: row.get("not_null"),
         length: row.get("length"),
         alignment: row.get::<_, i8>("alignment") as u8,
         is_virtual: row.get("virtual"),

@@ -15,6 +15,7 @@ pub struct Field {
     pub expression: String,
     /// The column is a `numeric` whose declaration gives no decimal. Until it is measured, its type is a stand-in.
     pub open_decimal: bool,
+    pub is_cast: bool,
     /// Whether the page decoder knows how this column is stored.
     pub on_pages: bool,
     /// What a user might not expect about its type.
@@ -42,7 +43,7 @@ impl Field {
         self.on_pages = false;
     }
 
-    fn new(attribute: &Attribute, Resolved { scalar, depth }: Resolved, money_scale: u8) -> Field {
+    pub fn new(attribute: &Attribute, Resolved { scalar, depth }: Resolved, money_scale: u8) -> Field {
         let mut field = Field {
             attribute: attribute.clone(),
             decoding: Decoding {
@@ -51,6 +52,7 @@ impl Field {
             },
             expression: quote_ident(&attribute.name),
             open_decimal: false,
+            is_cast: false,
             on_pages: false,
             note: None,
         };
@@ -99,7 +101,7 @@ impl Field {
             _ => format!("{value}::{}", cast_name(ty)),
         };
         self.decoding = Decoding { column: Column::new(&self.attribute.name, ty.clone()), text: TextForm::Plain };
-        (self.open_decimal, self.on_pages, self.note) = (false, false, None);
+        (self.is_cast, self.open_decimal, self.on_pages, self.note) = (true, false, false, None);
     }
 }
 
@@ -131,4 +133,8 @@ pub fn fields(chosen: &[&Attribute], types: &Types, options: &CopyOptions, money
         field
     };
     chosen.iter().enumerate().map(field).collect()
+}
+
+pub fn select_list(fields: &[Field]) -> String {
+    fields.iter().map(|field| field.expression.as_str()).collect::<Vec<_>>().join(", ")
 }

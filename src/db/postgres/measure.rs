@@ -9,8 +9,32 @@ use crate::policy::{Digits, fit_decimal};
 
 const SAMPLE_ROWS: u32 = 10_000;
 
-pub fn is_open(field: &Field) -> bool {
+fn is_open(field: &Field) -> bool {
     field.open_decimal || field.column().ty.innermost().1 > 0
+}
+
+/// Whether [`settle`] has any work. A sample can tell nothing that the last load didn't, so fields that it knew take
+/// their types from there.
+pub fn needs_values(fields: &mut [Field], previous: &[Column], measure: Measure) -> bool {
+    let known = |field: &Field| {
+        let last = previous
+            .iter()
+            .find(|last| last.name == field.column().name && last.measured && measure == Measure::Sample)?;
+        let ((element, depth), (last_element, last_depth)) = (field.column().ty.innermost(), last.ty.innermost());
+        let alike = if field.open_decimal {
+            matches!(last_element, LogicalType::Decimal { .. })
+        } else {
+            element == last_element
+        };
+        (alike && (depth == 0) == (last_depth == 0)).then(|| last.ty.clone())
+    };
+    let Some(types) = fields.iter().filter(|field| is_open(field)).map(known).collect::<Option<Vec<_>>>() else {
+        return true;
+    };
+    for (field, ty) in fields.iter_mut().filter(|field| is_open(field)).zip(types) {
+        (field.decoding.column.ty, field.decoding.column.measured) = (ty, true);
+    }
+    false
 }
 
 /// Gives each open field its type. `rows` makes a query of a select list.

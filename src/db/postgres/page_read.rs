@@ -61,7 +61,7 @@ pub fn layouts(
     } else if let Some(field) = fields.iter().find(|field| !field.on_pages) {
         format!("only the server can produce column {}", field.quoted())
     } else if !queries.by_leaf() {
-        "this role can read the partitions only through their parent".to_owned()
+        "the partitions can be read only through their parent".to_owned()
     } else if let Some(leaf) = queries.leaves.iter().find(|leaf| leaf.segment.blocks.is_none()) {
         format!("{} has no heap pages", leaf.name)
     } else {

@@ -7,8 +7,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::history::Position;
-use super::table::Table;
-use crate::model::{Cancel, Chunk, Receipt, Result};
+use super::scan::TableScan;
+use crate::model::{Chunk, Receipt, Result};
 
 /// A hash of a row's address. A chunk's checksum is the XOR of these.
 pub const ROW_ADDRESS: &str = "hashtidextended(ctid, tableoid::bigint)";
@@ -19,20 +19,28 @@ struct Proof {
     snapshot: String,
     /// `None` if only such a retry may use the chunk.
     position: Option<Position>,
+    /// Whether the chunk's blocks are those of single leaves, or of all of them.
+    by_leaf: bool,
     files: Vec<u32>,
     checksum: u64,
 }
 
-impl Table<'_> {
-    pub(super) fn write_proof(&self, chunk: &Chunk, checksum: u64, cancel: &Cancel) -> Result<Option<String>> {
-        // Such a chunk holds an arbitrary share of its rows.
-        if chunk.extents.iter().any(|extent| extent.blocks.is_none()) {
+impl TableScan<'_> {
+    pub(super) fn write_proof(&self, chunk: &Chunk, checksum: u64) -> Result<Option<String>> {
+        // A chunk with no blocks holds an arbitrary share of its rows.
+        if !self.resumable || chunk.extents.iter().any(|extent| extent.blocks.is_none()) {
             return Ok(None);
         }
         let snapshot = self.snapshot;
-        let lasting = self.values_follow_rows && snapshot.durability.wait(&snapshot.pool, cancel)?;
+        let lasting = self.values_follow_rows && snapshot.is_durable()?;
         let position = lasting.then(|| snapshot.facts.position.clone());
-        let proof = Proof { snapshot: snapshot.facts.token.clone(), position, files: self.files(chunk), checksum };
+        let proof = Proof {
+            snapshot: snapshot.facts.token.clone(),
+            position,
+            by_leaf: self.queries.by_leaf(),
+            files: self.files(chunk),
+            checksum,
+        };
         Ok(Some(serde_json::to_string(&proof).expect("plain data")))
     }
 
@@ -45,7 +53,11 @@ impl Table<'_> {
             return Ok(true);
         }
         let written = proof.position.and_then(|position| facts.position.written_since(&position).ok());
-        let Some(written) = written.filter(|_| proof.files == self.files(&receipt.chunk)) else { return Ok(false) };
+        let Some(written) =
+            written.filter(|_| proof.by_leaf == self.queries.by_leaf() && proof.files == self.files(&receipt.chunk))
+        else {
+            return Ok(false);
+        };
 
         let checksum =
             if self.tracks_addresses { format!("coalesce(bit_xor({ROW_ADDRESS}), 0)") } else { "0::bigint".to_owned() };

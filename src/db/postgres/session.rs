@@ -67,6 +67,10 @@ impl Session {
         move || Session::connect(&server, stall_timeout, &cancel)
     }
 
+    pub fn cancel(&self) -> &Cancel {
+        &self.cancel
+    }
+
     pub fn major_version(&self) -> u32 {
         self.link.major_version
     }

@@ -14,6 +14,7 @@ use super::pool::Pool;
 use super::session::Session;
 use super::table::Table;
 use super::tables::{self, Relation};
+use super::watermark::Horizon;
 use super::{catalog, quote_literal};
 use crate::config::Templates;
 use crate::contract::{Measure, Source};
@@ -30,6 +31,8 @@ pub struct Snapshot {
     pub(super) templates: Arc<Templates>,
     pub(super) page_read: Installation,
     pub(super) durability: Durability,
+    pub(super) horizon: Horizon,
+    pub(super) cancel: Cancel,
     relations: HashMap<TableName, Relation>,
     tables: Vec<(TableName, TargetName)>,
 }
@@ -77,8 +80,9 @@ impl Snapshot {
             let resolved = tables::resolve(&mut leader, selectors)?;
             leader.execute("ROLLBACK")?;
             let relations: Vec<_> = resolved.iter().map(|(relation, _)| relation).collect();
+            let horizon = Horizon::observe(&mut leader, &relations, options, cancel)?;
             match lock_and_export(&mut leader, &relations, options, patient) {
-                Ok(Some(facts)) => return Snapshot::new(leader, facts, resolved, options, templates),
+                Ok(Some(facts)) => return Snapshot::new(leader, facts, horizon, resolved, options, templates),
                 Ok(None) => {}
                 Err(error) if has_state(&error, &SqlState::LOCK_NOT_AVAILABLE) => {
                     observer(Event::Notice("waiting for a table that another transaction has locked in the source"));
@@ -99,6 +103,7 @@ impl Snapshot {
     fn new(
         mut leader: Session,
         facts: Facts,
+        horizon: Horizon,
         resolved: Vec<(Relation, TargetName)>,
         options: &CopyOptions,
         templates: Arc<Templates>,
@@ -111,6 +116,8 @@ impl Snapshot {
         let import =
             format!("SET TRANSACTION SNAPSHOT {}; SET LOCAL lock_timeout = 50; {settings}", quote_literal(&facts.id));
         Ok(Snapshot {
+            horizon,
+            cancel: leader.cancel().clone(),
             pool: Pool::new(leader, facts.can_share_snapshot().then_some(import))?,
             durability: Durability::new(facts.unflushed.clone()),
             facts,
@@ -119,6 +126,11 @@ impl Snapshot {
             tables: resolved.iter().map(|(relation, target)| (relation.name.clone(), target.clone())).collect(),
             relations: resolved.into_iter().map(|(relation, _)| (relation.name.clone(), relation)).collect(),
         })
+    }
+
+    /// Waits until a crash of the source can no longer undo what the snapshot saw. `false` if that takes too long.
+    pub(super) fn is_durable(&self) -> Result<bool> {
+        self.durability.wait(&self.pool, &self.cancel)
     }
 
     /// The tables that were selected, each with its name in the target.
@@ -207,14 +219,19 @@ fn try_to_lock(session: &mut Session, lock: impl FnOnce(&mut Session) -> Result<
 impl Source for Snapshot {
     type Table<'a> = Table<'a>;
 
+    fn origin(&self, table: &TableName) -> String {
+        format!("{table} in database {} of cluster {}", self.facts.database, self.facts.cluster)
+    }
+
     fn open(
         &self,
         table: &TableName,
         options: &CopyOptions,
         previous: &[Column],
         measure: Measure,
+        readers: usize,
     ) -> Result<Table<'_>> {
-        Table::open(self, &self.relations[table], options, previous, measure)
+        Table::open(self, &self.relations[table], options, previous, measure, readers)
     }
 
     fn check_snapshot(&self) -> Result<()> {

@@ -1,50 +1,46 @@
-//! One table under the snapshot: describing it and reading it.
+//! One table under the snapshot: its description, and the scans that can be made of it.
 
-use std::collections::HashMap;
-use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use arrow_array::RecordBatch;
-use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
-use tokio_postgres::error::SqlState;
+use tokio_postgres::Row;
+use tokio_postgres::types::Type;
 
-use super::decode::{BatchBuilder, CopyDecoder, Decoding, Layout, PageDecoder, TextForm};
-use super::error::has_state;
+use super::catalog::{self, Attribute};
+use super::digests::TableDigests;
 use super::fields::{self, Field};
-use super::proof::ROW_ADDRESS;
-use super::queries::{Queries, READ_ROWS, parenthesized};
+use super::queries::Queries;
+use super::scan::TableScan;
 use super::session::Session;
 use super::snapshot::Snapshot;
 use super::tables::Relation;
 use super::types::Types;
-use super::{catalog, estimate, measure, page_read};
-use crate::contract::{BatchLimits, BatchSink, Description, Measure, ReadSummary, Source, SourceTable};
+use super::{checks, estimate, keys, measure, page_read, watermark};
+use crate::contract::{Changes, Comparison, Description, Digests, Measure, RangeCounts, Source, SourceTable, Subset};
 use crate::model::{
-    Cancel, Chunk, Column, CopyOptions, Error, ErrorKind, Extent, LogicalType, PageCounts, ReadMode, ReadPath, Receipt,
-    Result, short_digest,
+    Column, CopyOptions, Error, ErrorKind, Extent, FetchSize, ReadMode, ReadPath, Result, short_digest,
 };
+use crate::policy;
 
-/// After a read whose pages nearly all went to COPY, this many reads go straight there.
-const READS_TO_SKIP: u32 = 7;
+/// The size of each read in a pass that returns only totals.
+const TOTALS_FETCH: FetchSize = FetchSize::Bytes(32 << 20);
 
 pub struct Table<'a> {
     pub(super) snapshot: &'a Snapshot,
+    pub(super) options: CopyOptions,
     pub(super) queries: Queries<'a>,
-    description: Description,
-    types: Types,
-    select_list: String,
-    decodings: Vec<Decoding>,
-    /// Empty where page read doesn't apply.
-    layouts: HashMap<u32, Layout>,
-    pages_required: bool,
-    /// Whether a condition chooses the rows, so that reads must note which they got. It then selects one more column.
-    pub(super) tracks_addresses: bool,
-    /// Whether a value can change only by a write to its row.
-    pub(super) values_follow_rows: bool,
-    reads_to_skip: AtomicU32,
+    pub(super) description: Description,
+    pub(super) fields: Vec<Field>,
+    pub(super) types: Types,
+    pub(super) watermark: Option<Watermark>,
+    pub(super) readers: usize,
     /// Set once DDL has queued behind the leader's lock.
-    pub(super) blocked: AtomicBool,
+    pub(super) blocked: Arc<AtomicBool>,
+}
+
+pub struct Watermark {
+    pub attribute: Attribute,
+    pub indexed: bool,
 }
 
 impl<'a> Table<'a> {
@@ -54,251 +50,227 @@ impl<'a> Table<'a> {
         options: &CopyOptions,
         previous: &[Column],
         measure: Measure,
+        readers: usize,
     ) -> Result<Table<'a>> {
-        let (facts, blocked) = (&snapshot.facts, AtomicBool::new(false));
-        let (types, mut fields, queries) = snapshot.pool.on_leader(|session| {
-            let attributes = catalog::attributes(session, relation.oid)?;
-            let chosen = fields::choose(&attributes, options)?;
-            let types = Types::of(session, chosen.iter().copied())?;
-            let mut fields = fields::fields(&chosen, &types, options, facts.money_scale);
-            let leaves = catalog::leaves(session, relation.oid, &attributes)?;
-            let mut queries = Queries::new(&snapshot.templates, relation, leaves, options.filter.as_deref());
-            check_readable(session, snapshot, relation, &queries, &fields, options)?;
-            estimate::correct_density(session, &mut queries)?;
-            estimate::add_statistics(session, &queries, &mut fields)?;
-            Ok((types, fields, queries))
-        })?;
-        if fields.iter().any(measure::is_open) {
+        let (mut table, view) =
+            snapshot.pool.on_leader(|session| Table::describe(session, snapshot, relation, options, readers))?;
+        let Table { queries, fields, blocked, .. } = &mut table;
+        if measure::needs_values(fields, previous, measure) {
             let rows = |columns: &str| queries.all_rows_unedited(columns);
-            snapshot.pool.on_any(&blocked, |session| measure::settle(session, &mut fields, rows, previous, measure))?;
+            snapshot.pool.on_any(blocked, |session| measure::settle(session, fields, rows, previous, measure))?;
         }
 
-        let layouts = match options.read {
-            ReadMode::Copy => Err("--read copy was given".to_owned()),
-            _ => page_read::layouts(snapshot, &queries, &fields, options)?,
-        };
-        let (read_path, why) = match &layouts {
-            Ok(_) => (ReadPath::Pages, "pages: page read is set up and applies".to_owned()),
-            Err(why) if options.read == ReadMode::Pages => {
-                return Err(Error::refused(format!("page read is not available: {why}"))
-                    .with_hint("leave out --read pages to use COPY"));
-            }
-            Err(why) => (ReadPath::Copy, format!("copy, not page read: {why}")),
-        };
-        let notes =
-            fields.iter().filter_map(|field| Some(format!("column {} {}", field.quoted(), field.note.as_ref()?)));
-
-        let origin = format!("{} in database {} of cluster {}", relation.name, facts.database, facts.cluster);
+        let Table { queries, fields, types, description, .. } = &mut table;
         let shape: Vec<_> = (fields.iter().map(|f| (&f.attribute, f)))
             .map(|(a, f)| (a.number, a.type_oid, a.modifier, &a.expression, &f.expression, f.column().ty.to_string()))
             .collect();
-        let identity = (&origin, relation.oid, shape, types.definitions(), &facts.settings);
-        let reading = (&options.filter, options.allow_row_security, snapshot.templates.edits(), queries.by_leaf());
-        let description = Description {
-            fingerprint: short_digest(&serde_json::to_string(&(identity, reading)).expect("plain data")),
-            origin,
-            columns: fields.iter().map(|field| field.column().clone()).collect(),
-            segments: queries.segments(),
-            read_path,
-            reader_limit: (!facts.can_share_snapshot())
-                .then(|| (1, "a standby can't share a snapshot while transactions are open".to_owned())),
-            reasons: [why].into_iter().chain(notes).collect(),
-        };
-        let has_blocks = description.segments.iter().all(|segment| segment.blocks.is_some());
-        let tracks_addresses =
-            has_blocks && (options.filter.is_some() || options.allow_row_security) && read_path == ReadPath::Copy;
-        let mut select_list = select_list(&fields);
-        let mut decodings: Vec<_> = fields.into_iter().map(|field| field.decoding).collect();
-        if tracks_addresses {
-            select_list += &format!(", {ROW_ADDRESS}");
-            decodings.push(Decoding { column: Column::new("address", LogicalType::Int64), text: TextForm::Plain });
-        }
-        if has_blocks && !options.dry_run {
-            snapshot.durability.hasten(&snapshot.pool)?;
-        }
-        Ok(Table {
-            snapshot,
-            queries,
-            description,
-            values_follow_rows: !types.print_names(),
-            types,
-            select_list,
-            decodings,
-            tracks_addresses,
-            layouts: layouts.unwrap_or_default(),
-            pages_required: options.read == ReadMode::Pages,
-            reads_to_skip: AtomicU32::new(0),
-            blocked,
-        })
+        let identity =
+            (snapshot.origin(&relation.name), relation.oid, view, shape, types.definitions(), &snapshot.facts.settings);
+        let reading = (&options.filter, options.allow_row_security, snapshot.templates.edits());
+        description.fingerprint = short_digest(&serde_json::to_string(&(identity, reading)).expect("plain data"));
+        description.columns = fields.iter().map(|field| field.column().clone()).collect();
+        description.rows = policy::estimated_rows(&queries.segments());
+        description.reasons = fields
+            .iter()
+            .filter_map(|field| Some(format!("column {} {}", field.quoted(), field.note.as_ref()?)))
+            .collect();
+        Ok(table)
     }
 
-    /// Runs a read on any connection. It may start again on the leader only if it had got no rows.
-    fn stream(
-        &self,
-        builder: &mut BatchBuilder,
-        mut read: impl FnMut(&mut Session, &mut BatchBuilder) -> Result<()>,
-    ) -> Result<()> {
-        let rows_before = builder.rows_seen();
-        self.snapshot.pool.on_any(&self.blocked, |session| match builder.rows_seen() == rows_before {
-            true => read(session, builder),
-            false => Err(Error::new(ErrorKind::Passing, "a lock was not available in the middle of a read")),
-        })
-    }
+    /// All that the catalog says, and a digest of the definition if it is a view.
+    fn describe(
+        session: &mut Session,
+        snapshot: &'a Snapshot,
+        relation: &'a Relation,
+        options: &CopyOptions,
+        readers: usize,
+    ) -> Result<(Table<'a>, Option<String>)> {
+        let attributes = catalog::attributes(session, relation.oid)?;
+        let chosen = fields::choose(&attributes, options)?;
+        let types = Types::of(session, chosen.iter().copied())?;
+        let mut fields = fields::fields(&chosen, &types, options, snapshot.facts.money_scale);
+        let leaves = catalog::leaves(session, relation.oid, &attributes)?;
+        let has_children = leaves.iter().any(|leaf| leaf.segment.id != relation.oid);
+        let mut queries = Queries::new(&snapshot.templates, relation, leaves, options.filter.as_deref());
+        checks::check_readable(session, &queries, &fields, options)?;
+        estimate::correct_density(session, &mut queries)?;
+        estimate::add_statistics(session, &queries, &mut fields)?;
 
-    fn copy(&self, select: &str, builder: &mut BatchBuilder, cancel: &Cancel) -> Result<()> {
-        self.stream(builder, |session, builder| {
-            let mut decoder = CopyDecoder::new(builder);
-            session.stream(&as_copy(select), cancel, |bytes| decoder.feed(bytes))?;
-            decoder.finish()
-        })
-    }
-
-    /// Decodes the pages that it can, and returns the blocks that are left for COPY.
-    fn read_pages(
-        &self,
-        extent: &Extent,
-        blocks: &Range<u64>,
-        builder: &mut BatchBuilder,
-        cancel: &Cancel,
-    ) -> Result<Vec<Range<u64>>> {
-        let leaf = self.queries.leaf(extent.segment).expect("page read is by leaf");
-        let (sql, layout) = (self.queries.pages(leaf, blocks), &self.layouts[&extent.segment]);
-        let (mut left, rows_before) = (vec![blocks.clone()], builder.rows_seen());
-        let result = self.stream(builder, |session, builder| {
-            let mut decoder = PageDecoder::new(builder, layout, blocks.clone());
-            session.stream(&sql, cancel, |page| decoder.feed(page))?;
-            left = decoder.finish();
-            Ok(())
+        let indexes = keys::indexes(session, relation)?;
+        let watermark =
+            options.watermark.as_ref().map(|column| watermark::find(session, &attributes, column)).transpose()?;
+        let watermark = watermark.map(|(attribute, _)| Watermark {
+            attribute: attribute.clone(),
+            indexed: indexes.iter().any(|index| index.starts_with(&attribute.name)),
         });
-        // The guards run before the first page. They may begin to refuse at any time, as after a GRANT.
-        let refused =
-            |error: &Error| has_state(error, &SqlState::INSUFFICIENT_PRIVILEGE) && builder.rows_seen() == rows_before;
-        match result {
-            Err(error) if self.pages_required || !refused(&error) => Err(error),
-            _ => Ok(left),
+        let names: Vec<_> = attributes.iter().map(|attribute| &*attribute.name).collect();
+        let is_steady = |filter: &String| policy::is_steady(filter, &names);
+        let description = Description {
+            key: keys::choose(relation, &indexes, &fields, options, has_children)?,
+            watermark: watermark.as_ref().map(|watermark| watermark.attribute.name.clone()),
+            steady: relation.stores_rows()
+                && !queries.is_edited()
+                && !options.allow_row_security
+                && options.filter.as_ref().is_none_or(is_steady),
+            ..Description::default()
+        };
+        let view = match relation.kind {
+            b'v' => session.query_one(include_str!("sql/view_definitions.sql"), &[(&relation.oid, Type::OID)])?.get(0),
+            _ => None,
+        };
+        let readers = if snapshot.facts.can_share_snapshot() { readers } else { 1 };
+        Ok((
+            Table {
+                snapshot,
+                options: options.clone(),
+                queries,
+                description,
+                fields,
+                types,
+                watermark,
+                readers,
+                blocked: Arc::default(),
+            },
+            view,
+        ))
+    }
+
+    pub(super) fn on_any<T>(&self, work: impl FnMut(&mut Session) -> Result<T>) -> Result<T> {
+        self.snapshot.pool.on_any(&self.blocked, work)
+    }
+
+    pub(super) fn query(&self, sql: &str) -> Result<Vec<Row>> {
+        self.on_any(|session| session.query(sql, &[]))
+    }
+
+    /// Runs a query that groups by an expression. The planner can't count its values, and would sort every row.
+    pub(super) fn query_groups(&self, sql: &str) -> Result<Vec<Row>> {
+        self.on_any(|session| {
+            session.execute("SET LOCAL enable_sort = off")?;
+            let rows = session.query(sql, &[])?;
+            session.execute("SET LOCAL enable_sort = DEFAULT").map(|()| rows)
+        })
+    }
+
+    /// Reads that cover the table, for a pass that returns only totals.
+    pub(super) fn whole_table_reads(&self) -> Vec<Extent> {
+        let reads = self.queries.segments().into_iter().flat_map(|segment| match segment.blocks {
+            Some(blocks) => policy::cut(&segment, &(0..blocks), TOTALS_FETCH).collect(),
+            None => vec![Extent { segment: segment.id, blocks: None }],
+        });
+        reads.collect()
+    }
+
+    pub(super) fn fields_named(&self, names: &[String]) -> Vec<Field> {
+        names
+            .iter()
+            .filter_map(|name| self.fields.iter().find(|field| field.attribute.name == *name))
+            .cloned()
+            .collect()
+    }
+
+    /// With no key, the whole row.
+    fn key_fields(&self) -> Vec<Field> {
+        self.description.key.as_ref().map_or_else(|| self.fields.clone(), |key| self.fields_named(&key.columns))
+    }
+
+    pub(super) fn scan_where(&self, condition: Option<String>) -> TableScan<'a> {
+        let queries = condition.map_or_else(|| self.queries.clone(), |condition| self.queries.narrowed(condition));
+        TableScan::new(self, queries, &self.fields, true)
+    }
+
+    fn scan_all(&self) -> Result<TableScan<'a>> {
+        let layouts = match self.options.read {
+            ReadMode::Copy => Err("--read copy was given".to_owned()),
+            _ => page_read::layouts(self.snapshot, &self.queries, &self.fields, &self.options)?,
+        };
+        // Page read refuses a table with row security, so no condition chooses its rows.
+        let mut scan = TableScan::new(self, self.queries.clone(), &self.fields, layouts.is_err());
+        (scan.resumable, scan.pages_required) = (true, self.options.read == ReadMode::Pages);
+        match layouts {
+            Ok(layouts) => {
+                (scan.layouts, scan.plan.read_path, scan.plan.reason) =
+                    (layouts, ReadPath::Pages, "pages: page read is set up and applies".to_owned())
+            }
+            Err(why) if scan.pages_required => {
+                return Err(Error::refused(format!("page read is not available: {why}"))
+                    .with_hint("leave out --read pages to use COPY"));
+            }
+            Err(why) => scan.plan.reason = format!("copy, not page read: {why}"),
         }
+        if !self.options.dry_run && scan.plan.segments.iter().any(|segment| segment.blocks.is_some()) {
+            self.snapshot.durability.hasten(&self.snapshot.pool)?;
+        }
+        Ok(scan)
     }
 }
 
-impl SourceTable for Table<'_> {
+impl<'a> SourceTable for Table<'a> {
+    type Scan = TableScan<'a>;
+
     fn description(&self) -> &Description {
         &self.description
     }
 
-    fn statement(&self, extent: &Extent) -> String {
-        match (self.queries.leaf(extent.segment), &extent.blocks) {
-            (Some(leaf), Some(blocks)) if !self.layouts.is_empty() => self.queries.pages(leaf, blocks),
-            _ => as_copy(&self.queries.rows(&self.select_list, extent)),
-        }
-    }
-
-    fn read(&self, extent: &Extent, limits: BatchLimits, cancel: &Cancel, sink: BatchSink<'_>) -> Result<ReadSummary> {
-        let mut checksum = 0;
-        let mut sink = |mut batch: RecordBatch| {
-            if self.tracks_addresses {
-                let addresses = batch.remove_column(batch.num_columns() - 1);
-                checksum ^=
-                    addresses.as_primitive::<Int64Type>().values().iter().fold(0, |all, hash| all ^ hash) as u64;
+    fn scan(&self, subset: Subset) -> Result<TableScan<'a>> {
+        let key = self.key_fields();
+        Ok(match subset {
+            Subset::All => return self.scan_all(),
+            Subset::Keys(None) => TableScan::new(self, self.queries.clone(), &key, false),
+            Subset::Keys(Some(ranges)) => TableScan::new(self, self.queries.in_key_ranges(ranges), &key, false),
+            Subset::WithIds(ids) => {
+                TableScan::new(self, self.queries.narrowed(self.has_id(&key, ids)), &self.fields, false)
             }
-            sink(batch)
-        };
-        let mut builder = BatchBuilder::new(&self.decodings, limits, &mut sink);
-        let mut pages = PageCounts::default();
-        match &extent.blocks {
-            Some(blocks) if !self.layouts.is_empty() => {
-                let skip =
-                    self.reads_to_skip.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_sub(1)).is_ok();
-                let left =
-                    if skip { vec![blocks.clone()] } else { self.read_pages(extent, blocks, &mut builder, cancel)? };
-                pages.by_copy = left.iter().map(|range| range.end - range.start).sum();
-                pages.decoded = blocks.end - blocks.start - pages.by_copy;
-                if !skip && !self.pages_required && pages.by_copy > 10 * pages.decoded + 100 {
-                    self.reads_to_skip.store(READS_TO_SKIP, Ordering::Relaxed);
-                }
-                if !left.is_empty() {
-                    self.copy(
-                        &self.queries.rows_in_ranges(&self.select_list, extent.segment, &left),
-                        &mut builder,
-                        cancel,
-                    )?;
-                }
-            }
-            _ => self.copy(&self.queries.rows(&self.select_list, extent), &mut builder, cancel)?,
-        }
-        builder.flush()?;
-        Ok(ReadSummary { pages, checksum })
+        })
     }
 
-    fn prove(&self, chunk: &Chunk, read: &ReadSummary, cancel: &Cancel) -> Result<Option<String>> {
-        self.write_proof(chunk, read.checksum, cancel)
+    fn mark(&self) -> Result<Option<String>> {
+        self.fresh_mark()
     }
 
-    fn is_unchanged(&self, receipt: &Receipt) -> Result<bool> {
-        self.check_proof(receipt)
+    fn changes(&self, mark: &str, worthwhile_share: Option<f64>) -> Result<Result<Changes<TableScan<'a>>, String>> {
+        self.find_changes(mark, worthwhile_share)
+    }
+
+    fn count_ranges(&self, column: &str) -> Result<RangeCounts> {
+        let found = self.survey("false", Some(column), u64::MAX)?;
+        Ok(found.and_then(|found| found.ranges).expect("it counts ranges, and has no reason to give up"))
+    }
+
+    fn digests(&self, comparison: &Comparison) -> impl Digests {
+        TableDigests::new(self, comparison)
     }
 
     fn confirm(&self) -> Result<()> {
+        let changed = |what: &str| Err(Error::new(ErrorKind::SnapshotLost, format!("{what} during the read")));
         if !self.types.definitions().is_empty() {
-            let stand = match self.snapshot.pool.connect() {
-                Ok(mut session) => self.types.still_stand(&mut session)?,
-                Err(error) => return Err(error.context("can't check that enum labels stayed the same")),
-            };
-            if !stand {
-                return Err(Error::new(ErrorKind::SnapshotLost, "an enum or composite type changed during the read"));
+            let session = self
+                .snapshot
+                .pool
+                .connect()
+                .map_err(|error| error.context("can't check that enum labels stayed the same"));
+            if !self.types.still_stand(&mut session?)? {
+                return changed("an enum or composite type changed");
             }
         }
-        // Had the leader gone, its locks would have too, and a TRUNCATE could have emptied the table under the readers.
-        self.snapshot.check_snapshot()
-    }
-}
-
-fn as_copy(select: &str) -> String {
-    format!("COPY {} TO STDOUT (FORMAT binary)", parenthesized(select))
-}
-
-fn select_list(fields: &[Field]) -> String {
-    fields.iter().map(|field| field.expression.as_str()).collect::<Vec<_>>().join(", ")
-}
-
-/// Has the server check privileges, row security, the filter and the casts, before anything is written.
-fn check_readable(
-    session: &mut Session,
-    snapshot: &Snapshot,
-    relation: &Relation,
-    queries: &Queries,
-    fields: &[Field],
-    options: &CopyOptions,
-) -> Result<()> {
-    let (columns, table) = (select_list(fields), relation.name.sql());
-    let mistake = |option: &'static str| {
-        move |error: Error| {
-            if error.kind() == ErrorKind::Database { error.context(option).with_kind(ErrorKind::Usage) } else { error }
-        }
-    };
-    session.query(&format!("SELECT {columns} FROM {table} LIMIT 0"), &[]).map_err(|error| match error {
-        _ if has_state(&error, &SqlState::CANNOT_COERCE) => mistake("--cast")(error),
-        _ if has_state(&error, &SqlState::INSUFFICIENT_PRIVILEGE)
-            && error.to_string().contains("row-level security") =>
+        // This must be the leader. Had it gone, its locks would have too, and a TRUNCATE could have emptied the table.
+        let leaves = self
+            .queries
+            .leaves
+            .iter()
+            .filter(|_| self.queries.by_leaf())
+            .map(|leaf| (leaf.name.sql(), leaf.segment.id));
+        let (names, oids): (Vec<_>, Vec<_>) =
+            leaves.chain([(self.queries.relation.name.sql(), self.queries.relation.oid)]).unzip();
+        let sql = include_str!("sql/names_stand.sql");
+        match self
+            .snapshot
+            .pool
+            .on_leader(|session| session.query_one(sql, &[(&names, Type::TEXT_ARRAY), (&oids, Type::OID_ARRAY)]))?
+            .get(0)
         {
-            error.with_hint("use a role with BYPASSRLS, or copy only the visible rows with --allow-row-security")
-        }
-        _ => error,
-    })?;
-    if let Some(filter) = &options.filter {
-        // With parentheses and without, so that "a) OR (b" can't escape the block range.
-        for condition in [parenthesized(filter), filter.clone()] {
-            session
-                .query(&format!("SELECT FROM {table} WHERE {condition}\nLIMIT 0"), &[])
-                .map_err(mistake("--where"))?;
+            true => Ok(()),
+            false => changed("the table's schema was renamed"),
         }
     }
-    if snapshot.templates.is_edited(READ_ROWS) {
-        let mut types = |select: String| session.describe(&select);
-        if types(queries.all_rows(&columns)).map_err(mistake(READ_ROWS.0))?
-            != types(queries.all_rows_unedited(&columns))?
-        {
-            return Err(Error::usage(format!("{} must select exactly %COLUMNS%", READ_ROWS.0)));
-        }
-    }
-    Ok(())
 }

@@ -21,6 +21,13 @@ pub struct Relation {
     parents: Vec<u32>,
 }
 
+impl Relation {
+    /// Whether it is a table or a materialized view, as opposed to a view or a foreign table.
+    pub fn stores_rows(&self) -> bool {
+        matches!(self.kind, b'r' | b'p' | b'm')
+    }
+}
+
 /// The tables that `selectors` mean, each with its name in the target.
 pub fn resolve(session: &mut Session, selectors: &[Selector]) -> Result<Vec<(Relation, TargetName)>> {
     let names: Vec<&str> = (selectors.iter())

@@ -21,6 +21,13 @@ impl Decant {
         self
     }
 
+    /// Runs it with `tests/disk_faults`, set by this variable.
+    pub fn with_disk_fault(self, variable: &str, value: u64) -> Decant {
+        let library = Path::new(env!("CARGO_BIN_EXE_decant")).with_file_name("examples/libdisk_faults.so");
+        assert!(library.exists(), "cargo builds this with the examples");
+        self.env("LD_PRELOAD", library.to_str().unwrap()).env(variable, &value.to_string())
+    }
+
     pub fn spawn(mut self) -> Running {
         let mut child = self.0.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         Running { stderr: BufReader::new(child.stderr.take().unwrap()), child, heard: String::new() }
@@ -98,6 +105,15 @@ impl Outcome {
     #[track_caller]
     pub fn table(&self) -> Value {
         self.json()["tables"][0].clone()
+    }
+
+    /// The first table's mode, and its rows read, inserted, updated and deleted.
+    #[track_caller]
+    pub fn merged(self) -> String {
+        let table = self.succeeds().table();
+        let [read, inserted, updated, deleted] =
+            ["read", "inserted", "updated", "deleted"].map(|what| table[format!("rows_{what}")].clone());
+        format!("{}: read {read}, +{inserted} ~{updated} -{deleted}", table["mode"].as_str().unwrap())
     }
 
     pub fn targets(&self) -> Vec<String> {

@@ -1,6 +1,7 @@
 use std::cell::RefCell;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use decant::duckdb::Connection;
 use postgres::{Client, SimpleQueryMessage};
@@ -18,11 +19,21 @@ pub struct Scene<'a> {
     pub name: String,
     pub folder: TempDir,
     admin: RefCell<Client>,
+    _turn: Option<MutexGuard<'static, &'static Cluster>>,
 }
 
 impl Scene<'static> {
     pub fn new(setup: &str) -> Self {
         Scene::on(Cluster::shared(), "", setup)
+    }
+
+    /// A scene on a server that no other test is using. Another's open transaction would make rows look changed.
+    pub fn alone(setup: &str) -> Self {
+        static QUIET: LazyLock<Mutex<&'static Cluster>> =
+            LazyLock::new(|| Mutex::new(Box::leak(Box::new(Cluster::start()))));
+        let turn = QUIET.lock().unwrap_or_else(PoisonError::into_inner);
+        let cluster = *turn;
+        Scene { _turn: Some(turn), ..Scene::on(cluster, "", setup) }
     }
 }
 
@@ -34,7 +45,8 @@ impl<'a> Scene<'a> {
         let mut root = cluster.connect("postgres");
         root.batch_execute(&format!("CREATE DATABASE {name} TEMPLATE template0 {options}")).unwrap();
         root.batch_execute(&format!("CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")).unwrap();
-        let scene = Scene { cluster, admin: cluster.connect(&name).into(), name, folder: TempDir::new().unwrap() };
+        let scene =
+            Scene { cluster, admin: cluster.connect(&name).into(), name, folder: TempDir::new().unwrap(), _turn: None };
         scene.sql("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO $role; ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO $role");
         scene.sql(setup);
         scene
@@ -71,9 +83,12 @@ impl<'a> Scene<'a> {
     pub fn vacuum(&self, table: &str) {
         wait_until("every page is all-visible", || {
             self.sql(&format!("VACUUM (ANALYZE, DISABLE_PAGE_SKIPPING) {table}"));
-            let leaves = format!("SELECT relid FROM pg_partition_tree('{table}') WHERE isleaf UNION SELECT '{table}'");
-            self.rows(&format!("SELECT 1 FROM pg_class WHERE oid IN ({leaves}) AND relallvisible < relpages"))
-                .is_empty()
+            let used =
+                format!("SELECT tableoid, count(DISTINCT (ctid::text::point)[0]) AS pages FROM {table} GROUP BY 1");
+            self.rows(&format!(
+                "SELECT 1 FROM ({used}) AS used JOIN pg_class ON oid = used.tableoid WHERE relallvisible < pages"
+            ))
+            .is_empty()
         });
     }
 
@@ -104,6 +119,10 @@ impl<'a> Scene<'a> {
 
     pub fn copy(&self, arguments: &[&str]) -> Outcome {
         self.copy_from(&self.url(), arguments).run()
+    }
+
+    pub fn verify(&self, arguments: &[&str]) -> Outcome {
+        self.decant(&[&["verify", &self.url(), "out.duckdb", "--json"], arguments].concat()).run()
     }
 
     pub fn open_target(&self) -> Connection {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 
-use crate::model::{Error, Result, did_you_mean};
+use crate::model::{Error, Result, did_you_mean, may_hold_password};
 
 /// Each setting that is understood, with the variable that supplies its default.
 const KEYS: [(&str, &str); 36] = [
@@ -97,8 +97,9 @@ impl ConnInfo {
             return Err(Error::usage("it has an unknown setting")
                 .with_optional_hint(did_you_mean(key, KEYS.map(|(key, _)| key))));
         };
-        // These are repeated in messages, ours and the server's.
-        if matches!(key, "host" | "dbname" | "user") && (value.contains("://") || value.contains("password=")) {
+        // Any other value can be repeated in a message, ours or the server's. A user's name may hold : and @.
+        let shown = if key == "user" { value.replace('@', "") } else { value.clone() };
+        if !key.ends_with("password") && (may_hold_password(&shown) || value.contains("://")) {
             return Err(Error::usage(format!("its {key} holds other settings")));
         }
         self.0.insert(key, value);
@@ -143,6 +144,9 @@ impl ConnInfo {
             })
             .unzip();
         let decode = |text: &str| percent_decode_str(text).decode_utf8().map(String::from).map_err(|_| ambiguous());
+        if password.is_empty() && decode(user)?.contains(':') {
+            return Err(ambiguous());
+        }
         let (names, ports) = (names.join(","), ports.join(","));
         for (key, value) in
             [("user", user), ("password", password), ("host", &names), ("port", &ports), ("dbname", dbname)]
@@ -241,6 +245,10 @@ mod tests {
             "host=h password=my secret=x",
             "host=h password='secret",
             "host=h;password=secret",
+            "options= password=secret",
+            "postgres://h/d;Password=secret",
+            "postgres://h/d&pwd=secret",
+            "postgres://u%3Asecret@h/d",
             "dbname=postgres://u:secret@h/d",
         ] {
             let error = ConnInfo::parse(text).err().unwrap_or_else(|| panic!("accepted {text}"));

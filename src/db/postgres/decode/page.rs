@@ -93,11 +93,14 @@ impl<'b, 'a> PageDecoder<'b, 'a> {
         if !self.ahead.contains(&block) {
             return Err(broken());
         }
-        let data = self.find_tuples(page).ok_or_else(broken)?;
-        if !self.locate_values(data).ok_or_else(broken)? {
-            return Ok(());
+        // A page that was never used comes empty.
+        if !page.is_empty() {
+            let data = self.find_tuples(page).ok_or_else(broken)?;
+            if !self.locate_values(data).ok_or_else(broken)? {
+                return Ok(());
+            }
+            self.builder.append::<Stored>(data, &self.grid, self.tuples.len(), &self.layout.missing)?;
         }
-        self.builder.append::<Stored>(data, &self.grid, self.tuples.len(), &self.layout.missing)?;
         if block > self.ahead.start {
             self.left_for_copy.push(self.ahead.start..block);
         }

@@ -55,7 +55,9 @@ BEGIN
             OR c.relam <> (SELECT oid FROM pg_am WHERE amname = 'heap') THEN 'is not a plain table'
         WHEN EXISTS (SELECT FROM pg_attribute WHERE attrelid = rel AND attisdropped) THEN 'has dropped columns'
         WHEN EXISTS (SELECT FROM relatives WHERE relrowsecurity) THEN 'has row security, or its parent does'
-        WHEN EXISTS (SELECT FROM relatives WHERE changed) THEN 'has a change to its definition, open or rolled back'
+        WHEN EXISTS (SELECT FROM relatives WHERE changed)
+            OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = rel AND xmax::text <> '0')
+            THEN 'has a change to its definition, open or rolled back'
     END INTO refusal
     FROM pg_class c WHERE c.oid = rel;
     IF refusal IS NOT NULL THEN
@@ -64,6 +66,7 @@ BEGIN
 END $$;
 
 -- Returns each all-visible page as its block number (8 bytes, big-endian), then the page less its free gap.
+-- A page that was never used comes as its block number alone.
 -- BEGIN ATOMIC binds every name now. pageinspect may live in any schema, hence the format().
 DO $$
 DECLARE
@@ -76,18 +79,33 @@ BEGIN
         BEGIN ATOMIC
             SELECT _decant.check_page_read(rel);
             SELECT int8send(block) || substr(page, 1, get_byte(page, 12) + 256 * get_byte(page, 13))
-                || substr(page, 1 + get_byte(page, 14) + 256 * get_byte(page, 15))
+                || substr(page, 1 + coalesce(nullif(get_byte(page, 14) + 256 * get_byte(page, 15), 0), 8192))
             FROM (
-                SELECT block, %s.get_raw_page(name, block) AS page
+                SELECT block, %s.get_raw_page(name, block) AS page, schema_row
                 FROM (
-                    SELECT rel::text AS name,
+                    SELECT name, schema_row,
                            generate_series(first_block, least(end_block, pg_relation_size(rel) / 8192) - 1) AS block
+                    FROM (
+                        SELECT quote_ident(n.nspname) || '.' || quote_ident(c.relname) AS name,
+                               CASE WHEN NOT owner.rolsuper OR n.xmax::text <> '0' THEN n.ctid END AS schema_row
+                        FROM pg_class c
+                        JOIN pg_namespace n ON n.oid = c.relnamespace
+                        JOIN pg_roles owner ON owner.oid = CASE pg_get_userbyid(n.nspowner) WHEN 'pg_database_owner'
+                            THEN (SELECT datdba FROM pg_database WHERE datname = current_database()) ELSE n.nspowner END
+                        WHERE c.oid = rel
+                        OFFSET 0
+                    ) AS named
+                    WHERE to_regclass(name) = rel
                     OFFSET 0
                 ) AS blocks
                 OFFSET 0
             ) AS pages
-            -- All-visible, and with the size and layout version of a little-endian machine.
-            WHERE get_byte(page, 10) & 4 = 4 AND get_byte(page, 18) = 4 AND get_byte(page, 19) = 32;
+            -- All-visible, with the size and layout version of a little-endian machine. Or else never used.
+            WHERE (get_byte(page, 10) & 4 = 4 AND get_byte(page, 18) = 4 AND get_byte(page, 19) = 32
+                   OR substr(page, 13, 4) = decode('00000000', 'hex'))
+              -- get_raw_page takes a name, and a schema's owner can make that name mean another table at any time.
+              -- Any such rename marks the schema's row, so look at that after each page is read.
+              AND (schema_row IS NULL OR (SELECT xmax::text = '0' FROM pg_namespace WHERE ctid = schema_row));
         END
     $function$, (SELECT extnamespace::regnamespace FROM pg_extension WHERE extname = 'pageinspect'));
 

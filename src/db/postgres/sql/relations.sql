@@ -10,10 +10,12 @@ SELECT c.oid,
        n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', '_decant') AND NOT EXISTS (
            SELECT FROM pg_depend d WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.deptype = 'e'
        ) AS matches_globs,
-       -- The parents whose copy holds all of this table, since it adds no column to them.
+       -- The parents whose copy holds all of this table, since it adds no column to them and the role can read them.
        ARRAY(
            SELECT i.inhparent FROM pg_inherits i
-           WHERE i.inhrelid = c.oid AND NOT i.inhdetachpending AND (c.relispartition OR
+           WHERE i.inhrelid = c.oid AND NOT i.inhdetachpending
+             AND (has_any_column_privilege(i.inhparent, 'SELECT') OR NOT has_any_column_privilege(c.oid, 'SELECT'))
+             AND (c.relispartition OR
                (SELECT count(*) FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped AND attnum > 0) =
                (SELECT count(*) FROM pg_attribute WHERE attrelid = i.inhparent AND NOT attisdropped AND attnum > 0))
        ) AS parents

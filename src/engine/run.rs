@@ -1,0 +1,78 @@
+//! What the tables of one command share, and how an attempt at one is repeated.
+
+use crate::contract::{Inspection, Loaded, Measure, Source, Target};
+use crate::model::{Cancel, CopyOptions, ErrorKind, Event, LoadMode, Observer, Result, TableName, TargetName};
+use crate::policy::{self, Budget, Tuning};
+
+pub struct Run<'a, S, T> {
+    pub source: &'a S,
+    pub target: &'a T,
+    pub options: &'a CopyOptions,
+    pub budget: Budget,
+    pub cancel: &'a Cancel,
+    pub observer: &'a Observer,
+}
+
+#[derive(Debug, Clone)]
+pub struct TableJob {
+    pub source: TableName,
+    pub target: TargetName,
+}
+
+impl<'a, S: Source, T: Target> Run<'a, S, T> {
+    /// Repeats `attempt` after a passing fault, and once more if a sample gave a column too narrow a type.
+    ///
+    /// A retry takes the same path as a restart after a crash: it opens the load, and keeps what is still good.
+    pub(super) fn persist<R>(&self, job: &TableJob, mut attempt: impl FnMut(Measure) -> Result<R>) -> Result<R> {
+        let (mut measure, mut retries) = (Measure::Sample, 0);
+        loop {
+            self.cancel.check()?;
+            let error = match attempt(measure) {
+                Ok(result) => return Ok(result),
+                Err(error) => error,
+            };
+            match error.kind() {
+                ErrorKind::Outgrown if measure == Measure::Sample => measure = Measure::Everything,
+                ErrorKind::Passing if self.source.check_snapshot().is_err() => {
+                    return Err(error.with_kind(ErrorKind::SnapshotLost));
+                }
+                ErrorKind::Passing if retries < self.options.retries => {
+                    retries += 1;
+                    (self.observer)(Event::Notice(&format!(
+                        "{}: {error}; retry {retries} of {}",
+                        job.source, self.options.retries
+                    )));
+                    self.cancel.sleep(policy::backoff(retries))?;
+                }
+                _ => return Err(error),
+            }
+        }
+    }
+
+    /// The record of the target's table, if decant loaded it from this job's source.
+    pub(super) fn last_load<'i>(&self, job: &TableJob, inspection: &'i Inspection) -> Option<&'i Loaded> {
+        let loaded = inspection.existing.as_ref()?.loaded.as_ref()?;
+        (loaded.origin == self.source.origin(&job.source)).then_some(loaded)
+    }
+
+    /// Describes the source's table, with measured types that go on from the target's.
+    pub(super) fn open_table(&self, job: &TableJob, inspection: &Inspection, measure: Measure) -> Result<S::Table<'a>> {
+        let options = self.options;
+        let readers = Tuning::new(options, &self.budget).readers;
+        let open = |previous| self.source.open(&job.source, options, previous, measure, readers);
+        let measures_afresh = options.truncate && options.mode == LoadMode::Full;
+        let loaded =
+            self.last_load(job, inspection).filter(|_| !measures_afresh).map_or(&[][..], |loaded| &loaded.columns);
+        // An interrupted load may have measured every row, and its chunks fit only those types.
+        match inspection
+            .staged_columns
+            .as_deref()
+            .filter(|_| measure == Measure::Sample && !options.restart_all)
+            .map(open)
+        {
+            Some(Err(error)) if error.kind() == ErrorKind::Value => open(loaded),
+            Some(opened) => opened,
+            None => open(loaded),
+        }
+    }
+}

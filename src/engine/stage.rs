@@ -1,0 +1,233 @@
+//! Getting one table ready to publish.
+
+use std::time::Instant;
+
+use super::approach::{self, Approach, Reach};
+use super::guard;
+use super::reconcile::{Known, Reconciled, check_key};
+use super::run::{Run, TableJob};
+use crate::contract::{
+    Commit, Description, Existing, Inspection, Load, LoadSpec, Mark, Measure, Method, Removal, Scan, Source,
+    SourceTable, Target,
+};
+use crate::model::{CopyOptions, ErrorKind, LoadMode, Result, TableReport, short_digest};
+use crate::policy;
+
+/// A merge of fewer rows is over too soon for a restart to gain from what it staged.
+const RESUMABLE_ROWS: u64 = 250_000;
+
+/// A table's report so far, and its load unless it failed or was only planned.
+pub struct Staged<L> {
+    pub report: TableReport,
+    pub ready: Option<(L, Commit)>,
+}
+
+/// Reads one table into staging. A failure is in the report, and leaves the target's table as it was.
+pub fn stage_table<'a, S: Source, T: Target>(run: &Run<'a, S, T>, job: &TableJob) -> Staged<T::Load<'a>> {
+    stage_for(run, job, None)
+}
+
+/// `forced` is a reason to read every row.
+pub(super) fn stage_for<'a, S: Source, T: Target>(
+    run: &Run<'a, S, T>,
+    job: &TableJob,
+    mut forced: Option<&'static str>,
+) -> Staged<T::Load<'a>> {
+    let started = Instant::now();
+    let blank = TableReport { source: job.source.to_string(), target: job.target.to_string(), ..Default::default() };
+    let (mut report, mut restart_all) = (blank.clone(), run.options.restart_all);
+    let outcome = run.persist(job, |measure| {
+        loop {
+            report = blank.clone();
+            let attempt = Attempt { run, job, inspection: run.target.inspect(&job.target)? };
+            match attempt.stage(measure, forced, &mut restart_all, &mut report)? {
+                Outcome::Ready(load, commit) => return Ok(Some((load, *commit))),
+                Outcome::Planned => return Ok(None),
+                Outcome::ReadEverything(why) => forced = Some(why),
+            }
+        }
+    });
+    report.seconds = started.elapsed().as_secs_f64();
+    let ready = outcome.unwrap_or_else(|error| {
+        report.fail(error);
+        None
+    });
+    Staged { report, ready }
+}
+
+enum Outcome<L> {
+    Ready(L, Box<Commit>),
+    Planned,
+    ReadEverything(&'static str),
+}
+
+struct Attempt<'r, 'a, S, T> {
+    run: &'r Run<'a, S, T>,
+    job: &'r TableJob,
+    inspection: Inspection,
+}
+
+impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
+    fn existing(&self) -> Option<&Existing> {
+        self.inspection.existing.as_ref()
+    }
+
+    fn stage(
+        &self,
+        measure: Measure,
+        forced: Option<&str>,
+        restart_all: &mut bool,
+        report: &mut TableReport,
+    ) -> Result<Outcome<T::Load<'a>>> {
+        let Attempt { run, job, inspection } = self;
+        let origin = run.source.origin(&job.source);
+        self.existing()
+            .map_or(Ok(()), |existing| guard::check_ownership(&job.target, existing, &origin, run.options))?;
+        let table = run.open_table(job, inspection, measure)?;
+        let approach = approach::choose(&table, self.existing(), run.last_load(job, inspection), run.options, forced)?;
+        let (description, scan) = (table.description(), approach.scan.plan());
+        (report.mode, report.read_path) = (approach.mode, scan.read_path);
+        report
+            .reasons
+            .extend([approach.reason.clone(), scan.reason.clone()].into_iter().chain(description.reasons.clone()));
+
+        let is_large = policy::estimated_rows(&scan.segments).is_some_and(|rows| rows >= RESUMABLE_ROWS);
+        let resume_as = short_digest(&format!(
+            "{} {} {}",
+            description.fingerprint,
+            scan.selection,
+            approach.method == Method::Replace
+        ));
+        let spec = LoadSpec {
+            resume_as: (approach.method == Method::Replace || is_large).then_some(resume_as),
+            row_bytes: policy::row_bytes(&scan.segments),
+            may_discard: run.options.truncate,
+            ..load_spec(job, origin, description, approach.method.clone())
+        };
+        let plan = run.target.plan(&spec)?;
+        report.reasons.extend(plan.reasons);
+        if run.options.dry_run {
+            let (units, _) = run.divide(&approach.scan, &[], 0, &mut report.reasons);
+            report.sql.extend(units.first().map(|unit| approach.scan.statement(&unit.reads[0])));
+            report.sql.extend(plan.sql);
+            let is_emptied = units.is_empty() && !run.options.keeps_rows();
+            return guard::check_not_emptied(is_emptied.then_some(0), self.existing(), run.options)
+                .map(|()| Outcome::Planned);
+        }
+
+        let mut load = run.target.open(&spec)?;
+        if std::mem::take(restart_all) && load.is_resumed() {
+            load.discard()?;
+            load = run.target.open(&spec)?;
+            report.reasons.push("resume: no, as --restart-all was given".to_owned());
+        }
+        match self.fill(&table, approach, &mut load, report) {
+            Ok(Ok(commit)) => Ok(Outcome::Ready(load, Box::new(commit))),
+            Ok(Err(why)) => load.discard().map(|()| Outcome::ReadEverything(why)),
+            Err(error) => {
+                let resumable = matches!(error.kind(), ErrorKind::Passing | ErrorKind::SnapshotLost)
+                    || error.kind() == ErrorKind::Interrupted && run.target.profile().durable;
+                if !resumable {
+                    // The error at hand matters more than a failure to tidy up, and the next load tidies up too.
+                    let _ = load.discard();
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Stages the rows and checks that they are fit to publish. The inner `Err` is a reason to read every row instead.
+    fn fill<Table: SourceTable>(
+        &self,
+        table: &Table,
+        approach: Approach<Table::Scan>,
+        load: &mut impl Load,
+        report: &mut TableReport,
+    ) -> Result<Result<Commit, &'static str>> {
+        let (run, description, options) = (self.run, table.description(), self.run.options);
+        run.transfer(&approach.scan, load, report)?;
+
+        let last = run.last_load(self.job, &self.inspection).filter(|_| approach.method != Method::Replace);
+        let target_rows = self.existing().map_or(0, |existing| existing.rows);
+        let foreign_rows =
+            last.filter(|_| options.keeps_rows()).map_or(0, |last| target_rows.saturating_sub(last.rows));
+        let mut commit =
+            Commit { mark: mark(description, options), removal: Removal::Nothing, expected_rows: None, foreign_rows };
+        // A key that decant picked itself is given up, where one that the user relies on is an error.
+        let key_is_optional = options.key.is_empty() && !options.keeps_rows() && options.mode != LoadMode::Incremental;
+        match approach.reach {
+            Reach::Everything => {
+                match description.key.as_ref().map(|key| check_key(key, load)).transpose()?.flatten() {
+                    Some(error) if !key_is_optional => return Err(error),
+                    Some(error) => {
+                        report.reasons.push(format!("the next load is full too, as {error}"));
+                        commit.mark.key.clear();
+                    }
+                    None if description.key.is_some() || description.watermark.is_some() => {
+                        commit.mark.source = table.mark()?
+                    }
+                    None => {}
+                }
+                commit.expected_rows = last.is_none().then_some(report.rows_resumed + report.rows_written);
+            }
+            Reach::Changes { survey, mark } => {
+                commit.mark.source = Some(mark);
+                if let (Some(key), Some(last)) = (&description.key, last) {
+                    let target_intact = target_rows == last.rows && !last.mark.keeps_rows;
+                    let known = Known {
+                        key,
+                        survey: survey.as_ref(),
+                        steady: description.steady,
+                        target_intact,
+                        mirrors_deletes: !options.keeps_rows(),
+                    };
+                    match run.reconcile(table, load, &known, report)? {
+                        Reconciled::Done { removal, source_rows } => {
+                            (commit.removal, commit.expected_rows) = (removal, source_rows)
+                        }
+                        Reconciled::ReadEverything(why) => return Ok(Err(why)),
+                        Reconciled::BadKey(_) if key_is_optional => {
+                            return Ok(Err("the primary key is not unique among the table's children"));
+                        }
+                        Reconciled::BadKey(error) => return Err(error),
+                    }
+                }
+            }
+        }
+        table.confirm()?;
+        guard::check_not_emptied(commit.expected_rows, self.existing(), options)?;
+        // Each reader has its own now(), so the changes and the keys can disagree about a row at the filter's edge.
+        commit.expected_rows = commit.expected_rows.filter(|_| description.steady);
+        run.cancel.check().map(|()| Ok(commit))
+    }
+}
+
+/// The spec of a load that is not resumed.
+pub(super) fn load_spec(job: &TableJob, origin: String, description: &Description, method: Method) -> LoadSpec {
+    LoadSpec {
+        target: job.target.clone(),
+        origin,
+        fingerprint: description.fingerprint.clone(),
+        columns: description.columns.clone(),
+        key: description.key.as_ref().map_or(Vec::new(), |key| key.columns.clone()),
+        watermark: description
+            .watermark
+            .clone()
+            .filter(|name| description.columns.iter().any(|column| column.name == *name)),
+        method,
+        may_discard: false,
+        resume_as: None,
+        row_bytes: 0,
+    }
+}
+
+/// The mark of a load with these options, still without the source's part.
+pub(super) fn mark(description: &Description, options: &CopyOptions) -> Mark {
+    Mark {
+        source: None,
+        key: description.key.as_ref().map_or(Vec::new(), |key| key.columns.clone()),
+        keeps_rows: options.keeps_rows(),
+        appended: options.mode == LoadMode::Append,
+        selection: options.selection(),
+    }
+}

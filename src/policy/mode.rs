@@ -1,0 +1,61 @@
+//! Whether a table is reloaded or merged.
+
+use crate::model::{CopyOptions, Deletes, Error, LoadMode, Result};
+
+/// Above this share of changed rows, reloading is quicker than merging.
+const WORTHWHILE_SHARE: f64 = 0.3;
+
+/// What the source's table offers for finding rows again.
+#[derive(Debug, Clone, Copy)]
+pub struct Handles {
+    pub key: bool,
+    pub watermark: bool,
+}
+
+/// Refuses options that the table can't serve.
+pub fn check_mode(options: &CopyOptions, Handles { key, watermark }: Handles) -> Result<()> {
+    let (option, needs) = match (options.mode, options.deletes) {
+        _ if key => return Ok(()),
+        (LoadMode::Append, _) if watermark => return Ok(()),
+        (LoadMode::Append, _) => ("--mode append", "a key or a watermark"),
+        (_, Deletes::Keep) => ("--deletes keep", "a key"),
+        (LoadMode::Incremental, _) => ("--mode incremental", "a key"),
+        _ => return Ok(()),
+    };
+    Err(Error::usage(format!("{option} needs {needs}, and no primary key is among the columns copied"))
+        .with_hint("name the columns that tell rows apart with --key"))
+}
+
+/// How a table's last load compares with the one at hand.
+#[derive(Debug, Clone, Copy)]
+pub struct SinceLastLoad {
+    pub same_fingerprint: bool,
+    pub same_key: bool,
+    pub was_appended: bool,
+}
+
+/// Why changes can't or shouldn't be looked for, if so.
+pub fn obstacle_to_changes(options: &CopyOptions, handles: Handles, last: SinceLastLoad) -> Option<&'static str> {
+    let appends = options.mode == LoadMode::Append;
+    if options.mode == LoadMode::Full {
+        Some("--mode full was given")
+    } else if !handles.key && appends {
+        // With no key, reading old rows again in another form would append them again.
+        None
+    } else if !handles.key {
+        Some("the table has no key")
+    } else if !last.same_fingerprint {
+        Some("the columns, the filter, a session setting or a template changed since the last load")
+    } else if !last.same_key {
+        Some("the last load had another key, or none")
+    } else if last.was_appended && !appends {
+        Some("the last load only appended")
+    } else {
+        None
+    }
+}
+
+/// The share of changed rows above which to reload, where that is allowed.
+pub fn worthwhile_share(options: &CopyOptions) -> Option<f64> {
+    (options.mode == LoadMode::Auto && !options.keeps_rows()).then_some(WORTHWHILE_SHARE)
+}

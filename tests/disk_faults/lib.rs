@@ -1,0 +1,54 @@
+//! Preloaded into the real `decant` binary by tests, so that the product needs no hooks of its own.
+//!
+//! `KILL_AT_STEP=N` kills it just before or just after a sync: steps 0 and 1 are around the first.
+//! `DISK_FULL_AFTER=N` fails each positioned write once N bytes have been written.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+fn reaches(variable: &str, counter: &AtomicU64, amount: u64) -> bool {
+    let limit = std::env::var(variable).ok().and_then(|limit| limit.parse().ok());
+    limit.is_some_and(|limit: u64| counter.fetch_add(amount, Ordering::SeqCst) >= limit)
+}
+
+fn step() {
+    static STEPS: AtomicU64 = AtomicU64::new(0);
+    if reaches("KILL_AT_STEP", &STEPS, 1) {
+        // SAFETY: the call takes no memory.
+        unsafe { libc::raise(libc::SIGKILL) };
+    }
+}
+
+/// Stands in for the C library's.
+#[unsafe(no_mangle)]
+pub extern "C" fn fsync(file: c_int) -> c_int {
+    step();
+    // SAFETY: the call takes no memory.
+    let result = unsafe { libc::syscall(libc::SYS_fsync, file) };
+    step();
+    result as c_int
+}
+
+/// Stands in for the C library's.
+#[unsafe(no_mangle)]
+pub extern "C" fn fdatasync(file: c_int) -> c_int {
+    fsync(file)
+}
+
+/// Stands in for the C library's.
+///
+/// # Safety
+/// `bytes` must be readable for `length`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pwrite(file: c_int, bytes: *const c_void, length: usize, offset: i64) -> isize {
+    static WRITTEN: AtomicU64 = AtomicU64::new(0);
+    // SAFETY: the caller vouches for the bytes, and errno is this thread's.
+    unsafe {
+        if reaches("DISK_FULL_AFTER", &WRITTEN, length as u64) {
+            *libc::__errno_location() = libc::ENOSPC;
+            return -1;
+        }
+        libc::syscall(libc::SYS_pwrite64, file, bytes, length, offset) as isize
+    }
+}
