@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -12,7 +13,6 @@ import source
 
 DECANT = "target/release/decant"
 FILE = Path("target/bench/store.duckdb")
-WARM_BYTES = 3 << 30
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,6 @@ class Run:
 
 
 def run(command: list[str], *, timed_inside: bool) -> Run:
-    # A virtual machine may hand free memory back to its host, and then charge whoever touches it first.
-    subprocess.run([sys.executable, "-c", f"b'x' * {WARM_BYTES}"], check=True)
     cpu_before = source.cpu_seconds()
     wrapped = [sys.executable, "-S", str(Path(__file__).with_name("stopwatch.py")), *command]
     finished = subprocess.run(wrapped, capture_output=True, text=True, check=False)
@@ -36,6 +34,8 @@ def run(command: list[str], *, timed_inside: bool) -> Run:
     output = json.loads(printed)
     seconds, peak_kib = map(float, figures.split())
     file_mib = FILE.stat().st_size / 2**20 if FILE.exists() else 0
+    # Backends end just after their client. The pause is short, as some machines take back memory that stays free.
+    time.sleep(0.1)
     cpu = source.cpu_seconds() - cpu_before
     return Run(output["seconds"] if timed_inside else seconds, cpu, peak_kib / 1024, file_mib, output)
 

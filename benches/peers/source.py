@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,7 +72,6 @@ class Checksum:
 
 def cpu_seconds() -> float:
     """The CPU time of every backend that has ended."""
-    time.sleep(0.2)
     postmaster = (Path(os.environ["PGDATA"]) / "postmaster.pid").read_text().split()[0]
     fields = Path(f"/proc/{postmaster}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
