@@ -92,7 +92,8 @@ def by_watermark(original: str, rounds: int) -> None:
             updated = f"row_wid % {max(size // 5000, 1)} = {stamp % 100}"
             change(table, f"UPDATE {table} SET amount = amount + 1, {STAMP} = {stamp} WHERE {updated}")
             changes = f"postgres_query('source', 'SELECT * FROM {table} WHERE {STAMP} >= {stamp}')"
-            by_hand = f"MERGE INTO {table} USING {changes} USING (row_wid) WHEN MATCHED THEN UPDATE WHEN NOT MATCHED THEN INSERT"
+            upsert = "WHEN MATCHED THEN UPDATE WHEN NOT MATCHED THEN INSERT"
+            by_hand = f"MERGE INTO {table} USING {changes} USING (row_wid) {upsert}"
             runs.append((measure.extension(str(PEER_FILE), PEER_SETTING, by_hand), merge(table, *options)))
         check_and_drop(table)
         rows.append(compared(f"{size:,}", runs[1:]))

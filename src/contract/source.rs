@@ -130,6 +130,8 @@ pub struct Description {
     pub watermark: Option<String>,
     /// Whether a row can enter or leave the table's selection only by being written.
     pub steady: bool,
+    /// Whether that holds of the filter and row security, whatever a view does.
+    pub steady_filter: bool,
     /// An estimate, where there is one.
     pub rows: Option<u64>,
     pub reasons: Vec<String>,

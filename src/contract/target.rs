@@ -117,6 +117,8 @@ pub struct Mark {
     pub keeps_rows: bool,
     /// It may hold old versions of rows too.
     pub appended: bool,
+    /// It has columns that the source no longer does.
+    pub has_old_columns: bool,
     pub selection: Selection,
 }
 

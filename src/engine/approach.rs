@@ -27,7 +27,11 @@ pub fn choose<T: SourceTable>(
     forced: Option<&str>,
 ) -> Result<Approach<T::Scan>> {
     let description = table.description();
-    let handles = Handles { key: description.key.is_some(), watermark: description.watermark.is_some() };
+    let handles = Handles {
+        key: description.key.is_some(),
+        watermark: description.watermark.is_some(),
+        steady_filter: description.steady_filter,
+    };
     policy::check_mode(options, handles)?;
     let replace = |why: &str| {
         let (scan, reason) = (table.scan(Subset::All)?, format!("full: {why}"));
@@ -36,20 +40,28 @@ pub fn choose<T: SourceTable>(
     let last = match (existing, last_load) {
         (None, _) => return replace("the target has no such table"),
         (_, None) => return replace("the target's table was not loaded from this source"),
+        (Some(existing), Some(last)) if existing.rows == 0 && last.rows > 0 => {
+            return replace("the target's table was emptied");
+        }
         (_, Some(last)) => last,
     };
+    if options.keeps_rows() {
+        check_kept_rows_can_be_recognised(description, last)?;
+    }
     let (mode, word) =
         if options.mode == LoadMode::Append { (Mode::Append, "append") } else { (Mode::Incremental, "incremental") };
-    let method = |skip_equal| match (mode, &description.key) {
-        (Mode::Append, None) => check_same_columns(description, last).map(|()| Method::InsertUnseen),
-        (Mode::Append, ..) => Ok(Method::InsertMissing),
-        _ => Ok(Method::Upsert { skip_equal }),
+    let method = |skip_equal| match mode {
+        Mode::Append if description.key.is_none() => Method::InsertUnseen,
+        Mode::Append => Method::InsertMissing,
+        _ => Method::Upsert { skip_equal },
     };
 
     let since = SinceLastLoad {
         same_fingerprint: last.fingerprint == description.fingerprint,
         same_key: description.key.as_ref().is_some_and(|key| key.columns == last.mark.key),
+        same_selection: last.mark.selection.has_same_rows_and_columns(&options.selection()),
         was_appended: last.mark.appended,
+        has_old_columns: last.mark.has_old_columns,
     };
     let changes = match (forced.or(policy::obstacle_to_changes(options, handles, since)), &last.mark.source) {
         (Some(obstacle), _) => Err(obstacle.to_owned()),
@@ -61,24 +73,31 @@ pub fn choose<T: SourceTable>(
             if options.read == ReadMode::Pages {
                 table.scan(Subset::All)?;
             }
-            let (method, reason) = (method(survey.is_none())?, format!("{word}: {reason}"));
+            let (method, reason) = (method(survey.is_none()), format!("{word}: {reason}"));
             Ok(Approach { mode, method, scan, reach: Reach::Changes { survey, mark }, reason })
         }
         Err(why) if options.keeps_rows() => {
-            let (method, reason) = (method(true)?, format!("{word}: every row is read, and none removed, as {why}"));
+            let (method, reason) = (method(true), format!("{word}: every row is read, and none removed, as {why}"));
             Ok(Approach { mode, method, scan: table.scan(Subset::All)?, reach: Reach::Everything, reason })
         }
         Err(why) => replace(&why),
     }
 }
 
-/// With no key, a row is known again only by all its values.
-fn check_same_columns(description: &Description, last: &Loaded) -> Result<()> {
-    if description.columns.iter().all(|column| last.columns.iter().any(|old| old.name == column.name)) {
+/// Rows that stay are known again by their key, or with no key by all their values. Otherwise they would be doubled.
+pub fn check_kept_rows_can_be_recognised(description: &Description, last: &Loaded) -> Result<()> {
+    let was_loaded = |name: &String| last.columns.iter().any(|old| old.name == *name);
+    let key = description.key.as_ref().map_or(&[][..], |key| &key.columns);
+    let (problem, hint) = if !key.iter().all(was_loaded) || last.mark.keeps_rows && key != last.mark.key {
+        (
+            format!("the key was ({}) and is now ({})", last.mark.key.join(", "), key.join(", ")),
+            "name the old key with --key",
+        )
+    } else if key.is_empty() && !description.columns.iter().all(|column| was_loaded(&column.name)) {
+        ("the source has new columns and no key".to_owned(), "leave the new columns out with --exclude")
+    } else {
         return Ok(());
-    }
-    Err(Error::refused(
-        "the source has new columns, so with no key, rows that were already appended can't be recognised",
-    )
-    .with_hint("leave the new columns out with --exclude, name a key with --key, or copy to another name"))
+    };
+    Err(Error::refused(format!("{problem}, so the rows that the target keeps can't be recognised"))
+        .with_hint(format!("{hint}, or copy to another name")))
 }

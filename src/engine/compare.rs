@@ -24,7 +24,7 @@ pub struct Mismatch {
 
 /// Counts and names the differences in `report`, and returns up to one more than [`KeyId::MOST`] of them.
 ///
-/// With `allow_extra`, rows that only the target has don't count.
+/// With `allow_extra`, keys that only the target has don't count, nor do further copies of a row with no key.
 pub fn compare(
     source: &impl Digests,
     target: &impl Digests,
@@ -65,7 +65,8 @@ pub fn compare(
         while let Some(id) = [ours.peek(), theirs.peek()].into_iter().flatten().map(|digest| digest.id).min() {
             let Tally { same, missing, extra } = tally(id, &mut ours, &mut theirs);
             let changed = missing.min(extra);
-            let (only_source, only_target) = (missing - changed, if allow_extra { 0 } else { extra - changed });
+            let is_kept = allow_extra && (same + missing == 0 || comparison.key.len() == comparison.columns.len());
+            let (only_source, only_target) = (missing - changed, if is_kept { 0 } else { extra - changed });
             report.rows_changed += changed;
             report.rows_missing += only_source;
             report.rows_extra += only_target;

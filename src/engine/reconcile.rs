@@ -13,7 +13,7 @@ pub struct Known<'a> {
     pub survey: Option<&'a Survey>,
     /// Rows enter and leave the selection only by being written.
     pub steady: bool,
-    /// The target holds just the rows that the source had at the last load.
+    /// The target holds the rows that the source had at the last load, and no others unless it keeps them.
     pub target_intact: bool,
     pub mirrors_deletes: bool,
 }
@@ -37,11 +37,11 @@ impl<S: Source, T: Target> Run<'_, S, T> {
         report: &mut TableReport,
     ) -> Result<Reconciled> {
         let Known { key, survey, steady, target_intact, mirrors_deletes } = *known;
-        if !mirrors_deletes && key.enforced && steady {
+        if !mirrors_deletes && key.enforced && steady && target_intact {
             return Ok(Reconciled::Done { removal: Removal::Nothing, source_rows: None });
         }
         // If the merge leaves the target with every key of the source, then equal counts mean equal keys.
-        let mut complete = survey.filter(|_| steady && (target_intact || !mirrors_deletes));
+        let mut complete = survey.filter(|_| steady && target_intact);
         let mut ranges = None;
         if let Some(survey) = complete.filter(|_| key.enforced) {
             let compare = |in_source: &RangeCounts| differing_ranges(in_source, load);
@@ -66,8 +66,8 @@ impl<S: Source, T: Target> Run<'_, S, T> {
         let why = match () {
             () if !key.enforced => "the source doesn't enforce the key",
             () if !steady => "rows can start or stop matching without a write",
-            () if survey.is_none() => "a watermark shows no deletes",
             () if !target_intact => "the target may not hold the rows of the last load",
+            () if survey.is_none() => "a watermark shows no deletes",
             () => "the row counts differ",
         };
         report.reasons.push(format!("keys: {keys} compared, as {why}"));

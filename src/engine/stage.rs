@@ -7,10 +7,10 @@ use super::guard;
 use super::reconcile::{Known, Reconciled, check_key};
 use super::run::{Run, TableJob};
 use crate::contract::{
-    Commit, Description, Existing, Inspection, Load, LoadSpec, Mark, Measure, Method, Removal, Scan, Source,
+    Commit, Description, Existing, Inspection, Load, LoadSpec, Loaded, Mark, Measure, Method, Removal, Scan, Source,
     SourceTable, Target,
 };
-use crate::model::{CopyOptions, ErrorKind, LoadMode, Result, TableReport, short_digest};
+use crate::model::{Column, CopyOptions, ErrorKind, LoadMode, Result, TableReport, short_digest};
 use crate::policy;
 
 /// A merge of fewer rows is over too soon for a restart to gain from what it staged.
@@ -149,10 +149,7 @@ impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
 
         let last = run.last_load(self.job, &self.inspection).filter(|_| approach.method != Method::Replace);
         let target_rows = self.existing().map_or(0, |existing| existing.rows);
-        let foreign_rows =
-            last.filter(|_| options.keeps_rows()).map_or(0, |last| target_rows.saturating_sub(last.rows));
-        let mut commit =
-            Commit { mark: mark(description, options), removal: Removal::Nothing, expected_rows: None, foreign_rows };
+        let mut commit = commit(description, options, last, target_rows);
         // A key that decant picked itself is given up, where one that the user relies on is an error.
         let key_is_optional = options.key.is_empty() && !options.keeps_rows() && options.mode != LoadMode::Incremental;
         match approach.reach {
@@ -173,7 +170,10 @@ impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
             Reach::Changes { survey, mark } => {
                 commit.mark.source = Some(mark);
                 if let (Some(key), Some(last)) = (&description.key, last) {
-                    let target_intact = target_rows == last.rows && !last.mark.keeps_rows;
+                    let target_intact = match options.keeps_rows() {
+                        true => target_rows >= last.rows,
+                        false => target_rows == last.rows && !last.mark.keeps_rows,
+                    };
                     let known = Known {
                         key,
                         survey: survey.as_ref(),
@@ -221,13 +221,22 @@ pub(super) fn load_spec(job: &TableJob, origin: String, description: &Descriptio
     }
 }
 
-/// The mark of a load with these options, still without the source's part.
-pub(super) fn mark(description: &Description, options: &CopyOptions) -> Mark {
-    Mark {
+/// A commit that removes nothing, still without the source's mark. `last` is the record of a table that stays.
+pub(super) fn commit(
+    description: &Description,
+    options: &CopyOptions,
+    last: Option<&Loaded>,
+    target_rows: u64,
+) -> Commit {
+    let is_dropped = |old: &Column| description.columns.iter().all(|column| column.name != old.name);
+    let mark = Mark {
         source: None,
         key: description.key.as_ref().map_or(Vec::new(), |key| key.columns.clone()),
         keeps_rows: options.keeps_rows(),
         appended: options.mode == LoadMode::Append,
+        has_old_columns: last.is_some_and(|last| last.mark.has_old_columns || last.columns.iter().any(is_dropped)),
         selection: options.selection(),
-    }
+    };
+    let foreign_rows = last.filter(|_| options.keeps_rows()).map_or(0, |last| target_rows.saturating_sub(last.rows));
+    Commit { mark, removal: Removal::Nothing, expected_rows: None, foreign_rows }
 }

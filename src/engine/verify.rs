@@ -2,9 +2,11 @@
 
 use std::time::Instant;
 
+use super::approach::check_kept_rows_can_be_recognised;
 use super::compare::{Mismatch, compare};
+use super::reconcile::check_key;
 use super::run::{Run, TableJob};
-use super::stage::{Staged, load_spec, mark, stage_for};
+use super::stage::{Staged, commit, load_spec, stage_for};
 use super::{guard, publish};
 use crate::contract::{Commit, Comparison, Inspection, Measure, Method, Removal, Source, SourceTable, Subset, Target};
 use crate::model::{
@@ -62,20 +64,29 @@ fn verify<S: Source, T: Target>(
         return Ok(Verdict::Different);
     }
 
-    let (mut inspection, origin) = (inspection.clone(), run.source.origin(&job.source));
-    if let Some(existing) = &mut inspection.existing {
+    let last = run.last_load(job, inspection);
+    if let Some(last) = last.filter(|_| run.options.keeps_rows()) {
+        check_kept_rows_can_be_recognised(table.description(), last)?;
+    }
+    if let Some(mut existing) = inspection.existing.clone() {
         // Rows too many are what a repair is asked to remove.
         existing.loaded.iter_mut().for_each(|loaded| loaded.rows = existing.rows);
-        guard::check_ownership(&job.target, existing, &origin, run.options)?;
+        guard::check_ownership(&job.target, &existing, &run.source.origin(&job.source), run.options)?;
     }
     let source_rows = (mismatches.is_some() && !run.options.keeps_rows()).then_some(report.source_rows);
     guard::check_not_emptied(source_rows, inspection.existing.as_ref(), run.options)?;
-    let same_types = run.last_load(job, &inspection).is_none_or(|last| {
+    let same_types = last.is_none_or(|last| {
         last.columns.iter().map(|c| (&c.name, &c.ty)).eq(table.description().columns.iter().map(|c| (&c.name, &c.ty)))
     });
     let replacing = CopyOptions { truncate: true, ..run.options.clone() };
     let staged = match mismatches.filter(|mismatches| mismatches.len() <= KeyId::MOST && same_types) {
-        Some(mismatches) => stage_rows(run, job, &table, &mismatches, source_rows)?,
+        Some(mismatches) => {
+            let commit = Commit {
+                expected_rows: source_rows,
+                ..commit(table.description(), run.options, last, report.target_rows)
+            };
+            stage_rows(run, job, &table, &mismatches, commit)?
+        }
         None => {
             report.reasons.push("repair: every row is read, as the columns or too many rows differ".to_owned());
             stage_for(&Run { options: &replacing, ..*run }, job, Some("it is being repaired"))
@@ -125,7 +136,7 @@ fn stage_rows<'a, S: Source, T: Target>(
     job: &TableJob,
     table: &impl SourceTable,
     mismatches: &[Mismatch],
-    expected_rows: Option<u64>,
+    mut commit: Commit,
 ) -> Result<Staged<T::Load<'a>>> {
     let description = table.description();
     // Where a key names one row, that row is updated and keeps the values of columns that only the target has.
@@ -143,12 +154,15 @@ fn stage_rows<'a, S: Source, T: Target>(
     let load = run.target.open(&spec)?;
     let rows_written =
         if to_read.is_empty() { 0 } else { run.transfer_besides(&table.scan(Subset::WithIds(&to_read))?, &load, 0)? };
+    // Where rows are kept, removing all that share a repeated key could take kept ones too.
+    if let Some(key) = description.key.as_ref().filter(|_| run.options.keeps_rows()) {
+        check_key(key, &load)?.map_or(Ok(()), Err)?;
+    }
     table.confirm()?;
-    let mut mark = mark(description, run.options);
+    commit.removal = Removal::WithIds(to_remove);
     // The table now equals the source, so changes can be found from here on, by a key that is known to be unique.
     if updates {
-        mark.source = table.mark()?;
+        commit.mark.source = table.mark()?;
     }
-    let commit = Commit { mark, removal: Removal::WithIds(to_remove), expected_rows, foreign_rows: 0 };
     Ok(Staged { report: TableReport { rows_written, ..Default::default() }, ready: Some((load, commit)) })
 }

@@ -10,10 +10,12 @@ const WORTHWHILE_SHARE: f64 = 0.3;
 pub struct Handles {
     pub key: bool,
     pub watermark: bool,
+    /// A row can start or stop matching the filter only by being written.
+    pub steady_filter: bool,
 }
 
 /// Refuses options that the table can't serve.
-pub fn check_mode(options: &CopyOptions, Handles { key, watermark }: Handles) -> Result<()> {
+pub fn check_mode(options: &CopyOptions, Handles { key, watermark, .. }: Handles) -> Result<()> {
     let (option, needs) = match (options.mode, options.deletes) {
         _ if key => return Ok(()),
         (LoadMode::Append, _) if watermark => return Ok(()),
@@ -31,7 +33,9 @@ pub fn check_mode(options: &CopyOptions, Handles { key, watermark }: Handles) ->
 pub struct SinceLastLoad {
     pub same_fingerprint: bool,
     pub same_key: bool,
+    pub same_selection: bool,
     pub was_appended: bool,
+    pub has_old_columns: bool,
 }
 
 /// Why changes can't or shouldn't be looked for, if so.
@@ -40,8 +44,8 @@ pub fn obstacle_to_changes(options: &CopyOptions, handles: Handles, last: SinceL
     if options.mode == LoadMode::Full {
         Some("--mode full was given")
     } else if !handles.key && appends {
-        // With no key, reading old rows again in another form would append them again.
-        None
+        // With no key, old rows that now come out in another form would be appended again. So the fingerprint doesn't count.
+        (!last.same_selection).then_some("other rows or columns are selected than at the last load")
     } else if !handles.key {
         Some("the table has no key")
     } else if !last.same_fingerprint {
@@ -50,6 +54,10 @@ pub fn obstacle_to_changes(options: &CopyOptions, handles: Handles, last: SinceL
         Some("the last load had another key, or none")
     } else if last.was_appended && !appends {
         Some("the last load only appended")
+    } else if last.has_old_columns && !options.keeps_rows() {
+        Some("the target kept columns that the source dropped")
+    } else if options.keeps_rows() && !appends && !handles.steady_filter {
+        Some("a kept row can change while the filter hides it")
     } else {
         None
     }

@@ -112,11 +112,37 @@ fn rows_that_start_or_stop_matching_the_filter_arrive_and_go() {
         after(&scene, "UPDATE wanted SET id = id + 500 WHERE id <= 2", &by_subquery),
         "incremental: read 2, +2 ~0 -2"
     );
-    scene.sql("UPDATE wanted SET id = 999 WHERE id = 3");
-    assert_eq!(
-        scene.copy(&[&["t", "--deletes", "keep"], &by_subquery[..]].concat()).merged(),
-        "incremental: read 1, +1 ~0 -0"
+    let keep = [&["t", "--deletes", "keep"], &by_subquery[..]].concat();
+    scene.sql("UPDATE wanted SET id = 999 WHERE id = 3; UPDATE t SET v = 'changed while hidden' WHERE id = 3");
+    assert_eq!(scene.copy(&keep).merged(), "incremental: read 100, +1 ~0 -0");
+    scene.sql("INSERT INTO wanted VALUES (3)");
+    assert_eq!(scene.copy(&keep).merged(), "incremental: read 101, +0 ~1 -0");
+}
+
+#[test]
+fn a_column_that_only_the_filter_uses_counts_as_part_of_the_table() {
+    let options = ["t", "--columns", "id", "--where", "f"];
+    let scene = loaded(
+        "CREATE TABLE t AS SELECT n AS id, n <= 2 AS f, n > 2 AS g FROM generate_series(1, 4) n; ALTER TABLE t ADD PRIMARY KEY (id)",
+        &options[1..],
     );
+    scene.sql("ALTER TABLE t DROP f; ALTER TABLE t RENAME g TO f");
+    scene.copy(&options).succeeds();
+    assert_eq!(scene.target_rows("FROM t ORDER BY 1"), ["3", "4"]);
+}
+
+#[test]
+fn kept_rows_are_not_doubled_by_a_change_of_key() {
+    let scene = loaded(TABLE, &["--deletes", "keep"]);
+    scene.copy(&["t", "--deletes", "keep", "--key", "id,v"]).ends(1, &["the key was (id) and is now (id, v)"]);
+    scene.target_sql("UPDATE t SET v = 'wrong' WHERE id = 1");
+    scene.verify(&["t", "--repair", "--key", "v"]).ends(1, &["the key was (id) and is now (v)"]);
+    scene.target_sql("INSERT INTO t VALUES (2, 'twin')");
+    scene.verify(&["t", "--repair"]).ends(0, &["1 changed, 0 missing and 1 extra"]);
+    scene.sql("ALTER TABLE t RENAME id TO new_id");
+    for options in [["t", "--deletes", "keep"], ["t", "--mode", "append"]] {
+        scene.copy(&options).ends(1, &["can't be recognised"]);
+    }
 }
 
 #[test]
@@ -196,6 +222,8 @@ fn keep_never_drops_a_row_even_where_a_reload_is_due() {
     scene.sql("ALTER TABLE t ALTER price TYPE numeric USING 1; TRUNCATE t");
     scene.copy(&keep).succeeds();
     assert_eq!(scene.target_rows("SELECT count(*) FROM t"), ["1001"]);
+    scene.copy(&["t", "--allow-empty"]).ends(0, &["kept columns that the source dropped"]);
+    assert_eq!(scene.target_types("t").len(), 2);
 }
 
 #[test]
@@ -204,8 +232,8 @@ fn mirroring_after_keep_or_after_a_delete_by_hand_compares_keys() {
     scene.sql("DELETE FROM t WHERE id = 1");
     scene.copy(&["t", "--deletes", "keep"]).succeeds();
     scene.target_sql("DELETE FROM t WHERE id = 2");
-    scene.copy(&["t", "--deletes", "keep"]).succeeds();
-    assert_eq!(after(&scene, "", &[]), "incremental: read 1, +1 ~0 -1");
+    assert_eq!(scene.copy(&["t", "--deletes", "keep"]).merged(), "incremental: read 1, +1 ~0 -0");
+    assert_eq!(after(&scene, "", &[]), "incremental: read 0, +0 ~0 -1");
     scene.target_sql("DELETE FROM t WHERE id = 3");
     assert_eq!(after(&scene, "DELETE FROM t WHERE id = 4", &[]), "incremental: read 1, +1 ~0 -1");
 }

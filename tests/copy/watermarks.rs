@@ -112,6 +112,20 @@ fn append_with_no_key_keeps_identical_rows_apart() {
     assert_eq!(scene.copy(&append).merged(), "append: read 4, +2 ~0 -0");
     assert_eq!(scene.copy(&append).merged(), "append: read 1, +0 ~0 -0");
     assert_eq!(scene.target_rows("SELECT string_agg(v, '' ORDER BY v) FROM t"), ["abbbc"]);
+    scene.sql("DROP TABLE t; CREATE TABLE t (v text, batch int); INSERT INTO t VALUES ('d', 1), ('e', 7), ('f', 2)");
+    assert_eq!(scene.copy(&[&append[..], &["--where", "v <> 'f'"]].concat()).merged(), "append: read 2, +2 ~0 -0");
+    assert_eq!(scene.copy(&append).merged(), "append: read 3, +1 ~0 -0");
     scene.sql("ALTER TABLE t ADD more int DEFAULT 1");
     scene.copy(&append).ends(1, &["has new columns", "--exclude"]);
+}
+
+#[test]
+fn a_source_that_starts_its_stamps_again_is_read_whole() {
+    for options in [KEEP, APPEND] {
+        let scene = loaded(&options);
+        scene
+            .sql("TRUNCATE events; INSERT INTO events VALUES (2001, 'new', '2001-01-01'), (2002, 'new', '2002-01-01')");
+        assert!(scene.copy(&options).merged().ends_with("read 2, +2 ~0 -0"));
+        assert!(scene.copy(&options).merged().ends_with("read 1, +0 ~0 -0"));
+    }
 }

@@ -94,14 +94,12 @@ impl<'a> Table<'a> {
             .then_some("the last load had no such watermark"));
         // An index makes the cost follow the change, unless finding deletes takes a scan anyway.
         let is_quicker = |indexed, stamp: &Stamp| {
-            indexed
-                && stamp.safe.is_some()
-                && self.options.keeps_rows()
-                && self.snapshot.horizon.covers(self.queries.relation)
+            let is_current = stamp.safe.is_some() && self.snapshot.horizon.covers(self.queries.relation);
+            indexed && is_current && self.options.keeps_rows() && self.redone(&old).is_empty()
         };
         match (stamp, obstacle, &old.position) {
             (Some((watermark, stamp)), ..) if obstacle.is_some() || is_quicker(watermark.indexed, stamp) => {
-                Ok(Ok(self.by_watermark(&old, stamp)))
+                self.by_watermark(&old, stamp).map(Ok)
             }
             (_, Some(obstacle), _) => Ok(Err(obstacle.to_owned())),
             (_, _, None) => Ok(Err("the source had not flushed its log at the last load".to_owned())),
@@ -112,18 +110,51 @@ impl<'a> Table<'a> {
         }
     }
 
-    fn by_watermark(&self, old: &Mark, stamp: &Stamp) -> Changes<TableScan<'a>> {
+    /// The leaves that are new, or were truncated or rewritten. All their rows count, whatever their ids or stamps.
+    fn redone(&self, old: &Mark) -> Vec<String> {
+        self.files()
+            .into_iter()
+            .filter(|(id, file)| old.files.get(id) != Some(file))
+            .map(|(id, _)| id.to_string())
+            .collect()
+    }
+
+    /// Whether the largest stamp is below `safe`, as when a sequence was reset.
+    fn stamps_went_back(&self, stamp: &Stamp, safe: &str) -> Result<bool> {
+        let Some(largest) = self.snapshot.horizon.largest(self.queries.relation).filter(|largest| *largest != safe)
+        else {
+            return Ok(false);
+        };
+        // The empty subquery gives each value the column's type.
+        let typed = |value| {
+            format!(
+                "coalesce((SELECT {} FROM {} LIMIT 0), {})",
+                quote_ident(&stamp.column),
+                self.queries.relation.name.sql(),
+                quote_literal(value)
+            )
+        };
+        Ok(self.query(&format!("SELECT {} < {}", typed(largest), typed(safe)))?[0].get(0))
+    }
+
+    fn by_watermark(&self, old: &Mark, stamp: &Stamp) -> Result<Changes<TableScan<'a>>> {
         let name = quote_ident(&stamp.column);
+        let every_row = |why: &str| (self.scan_where(None), format!("every row, as {why}"));
         let (scan, reason) = match &stamp.safe {
+            None => every_row(&format!("no value of {name} is yet safe from late commits")),
+            Some(_) if !self.redone(old).is_empty() => every_row("the table or a partition is new or was rewritten"),
+            Some(safe) if self.stamps_went_back(stamp, safe)? => {
+                every_row(&format!("the largest {name} is below the mark"))
+            }
             Some(safe) => {
                 let recent = format!("({name} >= {} OR {name} IS NULL)", quote_literal(safe));
                 let scan = TableScan::new(self, self.queries.narrowed(recent).in_one_read(), &self.fields, false);
                 (scan, format!("rows with {name} from {safe} on, or NULL"))
             }
-            None => (self.scan_where(None), format!("every row, as no value of {name} is yet safe from late commits")),
         };
         // The position stays, so that a later scan still finds rows that were stamped in the past.
-        Changes { scan, survey: None, mark: Mark { stamp: self.stamp(Some(stamp)), ..old.clone() }.text(), reason }
+        let mark = Mark { stamp: self.stamp(Some(stamp)), files: self.files(), ..old.clone() };
+        Ok(Changes { scan, survey: None, mark: mark.text(), reason })
     }
 
     fn by_transaction_id(
@@ -133,10 +164,7 @@ impl<'a> Table<'a> {
         written: String,
         worthwhile_share: Option<f64>,
     ) -> Result<Result<Changes<TableScan<'a>>, String>> {
-        let files = self.files();
-        // All the rows of a partition that is new or was rewritten count, whatever their ids.
-        let redone: Vec<_> =
-            files.iter().filter(|(id, file)| old.files.get(id) != Some(file)).map(|(id, _)| id.to_string()).collect();
+        let (files, redone) = (self.files(), self.redone(old));
         if worthwhile_share.is_some() && !files.is_empty() && redone.len() == files.len() {
             return Ok(Err("the source's table was truncated or rewritten".to_owned()));
         }

@@ -52,7 +52,7 @@ impl<'a> Table<'a> {
         measure: Measure,
         readers: usize,
     ) -> Result<Table<'a>> {
-        let (mut table, view) =
+        let (mut table, inputs) =
             snapshot.pool.on_leader(|session| Table::describe(session, snapshot, relation, options, readers))?;
         let Table { queries, fields, blocked, .. } = &mut table;
         if measure::needs_values(fields, previous, measure) {
@@ -64,8 +64,14 @@ impl<'a> Table<'a> {
         let shape: Vec<_> = (fields.iter().map(|f| (&f.attribute, f)))
             .map(|(a, f)| (a.number, a.type_oid, a.modifier, &a.expression, &f.expression, f.column().ty.to_string()))
             .collect();
-        let identity =
-            (snapshot.origin(&relation.name), relation.oid, view, shape, types.definitions(), &snapshot.facts.settings);
+        let identity = (
+            snapshot.origin(&relation.name),
+            relation.oid,
+            inputs,
+            shape,
+            types.definitions(),
+            &snapshot.facts.settings,
+        );
         let reading = (&options.filter, options.allow_row_security, snapshot.templates.edits());
         description.fingerprint = short_digest(&serde_json::to_string(&(identity, reading)).expect("plain data"));
         description.columns = fields.iter().map(|field| field.column().clone()).collect();
@@ -77,14 +83,14 @@ impl<'a> Table<'a> {
         Ok(table)
     }
 
-    /// All that the catalog says, and a digest of the definition if it is a view.
+    /// All that the catalog says, and the text of what else decides its rows: a view's definition, a filter's columns.
     fn describe(
         session: &mut Session,
         snapshot: &'a Snapshot,
         relation: &'a Relation,
         options: &CopyOptions,
         readers: usize,
-    ) -> Result<(Table<'a>, Option<String>)> {
+    ) -> Result<(Table<'a>, String)> {
         let attributes = catalog::attributes(session, relation.oid)?;
         let chosen = fields::choose(&attributes, options)?;
         let types = Types::of(session, chosen.iter().copied())?;
@@ -104,20 +110,26 @@ impl<'a> Table<'a> {
             indexed: indexes.iter().any(|index| index.starts_with(&attribute.name)),
         });
         let names: Vec<_> = attributes.iter().map(|attribute| &*attribute.name).collect();
-        let is_steady = |filter: &String| policy::is_steady(filter, &names);
+        let steady_filter = !options.allow_row_security
+            && options.filter.as_ref().is_none_or(|filter| policy::is_steady(filter, &names));
         let description = Description {
             key: keys::choose(relation, &indexes, &fields, options, has_children)?,
             watermark: watermark.as_ref().map(|watermark| watermark.attribute.name.clone()),
-            steady: relation.stores_rows()
-                && !queries.is_edited()
-                && !options.allow_row_security
-                && options.filter.as_ref().is_none_or(is_steady),
+            steady: relation.stores_rows() && !queries.is_edited() && steady_filter,
+            steady_filter,
             ..Description::default()
         };
-        let view = match relation.kind {
+        // A filter can depend on columns that aren't copied.
+        let filter = options.filter.as_deref().unwrap_or_default().to_lowercase().replace("\"\"", "\"");
+        let filtered: Vec<_> =
+            attributes.iter().filter(|attribute| filter.contains(&attribute.name.to_lowercase())).collect();
+        let filtered_types = Types::of(session, filtered.iter().copied())?;
+        let filtered: Vec<_> = filtered.iter().map(|a| (&a.name, a.number, a.type_oid, &a.expression)).collect();
+        let view: Option<String> = match relation.kind {
             b'v' => session.query_one(include_str!("sql/view_definitions.sql"), &[(&relation.oid, Type::OID)])?.get(0),
             _ => None,
         };
+        let inputs = serde_json::to_string(&(view, filtered, filtered_types.definitions())).expect("plain data");
         let readers = if snapshot.facts.can_share_snapshot() { readers } else { 1 };
         Ok((
             Table {
@@ -131,7 +143,7 @@ impl<'a> Table<'a> {
                 readers,
                 blocked: Arc::default(),
             },
-            view,
+            inputs,
         ))
     }
 

@@ -122,6 +122,10 @@ impl Horizon {
         self.largest.contains_key(&relation.oid)
     }
 
+    pub fn largest(&self, relation: &Relation) -> Option<&str> {
+        self.largest.get(&relation.oid)?.as_deref()
+    }
+
     /// The stamp for a target that has every row from `old`'s safe stamp on, as of the snapshot.
     pub fn advance(&self, relation: &Relation, attribute: &Attribute, old: Option<&Stamp>) -> Stamp {
         let fresh = Stamp {
