@@ -132,7 +132,8 @@ pub struct SharedArgs {
     #[arg(long, value_name = "N", default_value_t = CopyOptions::default().retries, help_heading = "Safety")]
     retries: u32,
     /// Give up on a connection that is silent this long while its server is not working
-    #[arg(long, value_name = "SECONDS", default_value_t = CopyOptions::default().stall_timeout.as_secs() as u32, help_heading = "Safety")]
+    #[arg(long, value_name = "SECONDS", help_heading = "Safety")]
+    #[arg(default_value_t = CopyOptions::default().stall_timeout.as_secs() as u32)]
     stall_timeout: u32,
 
     /// Tables at once [default: automatic]

@@ -72,8 +72,13 @@ fn side(verb: &str, noun: &str, rate: u64, latency: &Latency, threads: &[ThreadR
     let rate = HumanCount(rate).to_string();
     let header =
         format!("  {verb} {rate:>10} rows/s; batch latency p50 {p50:.1} ms, p95 {p95:.1}, p99 {p99:.1}, max {max:.1}");
-    let threads = threads.iter().zip(1..).map(|(ThreadReport { rows, run_seconds, idle_seconds, busy_percent, .. }, number)| {
-        format!("    {noun} {number}: ran {run_seconds:.2} s, idle {idle_seconds:.2} s, {busy_percent:.0}% busy, {} rows", HumanCount(*rows))
+    let threads = threads.iter().zip(1..).map(|(thread, number)| {
+        let (ran, idle, busy) = (thread.run_seconds, thread.idle_seconds, thread.busy_percent);
+        format!(
+            "    {noun} {number}: ran {ran:.2} s, idle {idle:.2} s, {busy:.0}% busy, {} \
+            rows",
+            HumanCount(thread.rows)
+        )
     });
     [header].into_iter().chain(threads).collect()
 }

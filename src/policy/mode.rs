@@ -44,7 +44,8 @@ pub fn obstacle_to_changes(options: &CopyOptions, handles: Handles, last: SinceL
     if options.mode == LoadMode::Full {
         Some("--mode full was given")
     } else if !handles.key && appends {
-        // With no key, old rows that now come out in another form would be appended again. So the fingerprint doesn't count.
+        // With no key, old rows that now come out in another form would be appended again. So the fingerprint
+        // doesn't count.
         (!last.same_selection).then_some("other rows or columns are selected than at the last load")
     } else if !handles.key {
         Some("the table has no key")

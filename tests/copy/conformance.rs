@@ -147,8 +147,18 @@ impl<S: Subject> Trial<S> {
         let (at, tables) = (self.random.u32(1..ROWS), self.tables.iter());
         tables
             .map(|table| {
-                let near = |offset: u32| format!("id IN (SELECT id FROM {table} WHERE id >= {at} % (SELECT max(id) FROM {table}) ORDER BY id OFFSET {offset} LIMIT 3)");
-                format!("UPDATE {table} SET v = v + 1 WHERE {}; DELETE FROM {table} WHERE {}; INSERT INTO {table} SELECT max(id) + 1, 5 FROM {table};", near(0), near(9))
+                let near = |offset: u32| {
+                    format!(
+                        "id IN (SELECT id FROM {table} WHERE id >= {at} % (SELECT max(id) \
+                    FROM {table}) ORDER BY id OFFSET {offset} LIMIT 3)"
+                    )
+                };
+                format!(
+                    "UPDATE {table} SET v = v + 1 WHERE {}; DELETE FROM {table} WHERE {}; INSERT INTO {table} \
+                    SELECT max(id) + 1, 5 FROM {table};",
+                    near(0),
+                    near(9)
+                )
             })
             .collect()
     }

@@ -104,7 +104,8 @@ fn each_sslmode_behaves_as_in_psql() {
         copy(settings).ends(1, &["certificate verify failed"]);
     }
 
-    let rules = "host all postgres 127.0.0.1/32 scram-sha-256\nhostssl all all 127.0.0.1/32 scram-sha-256 clientcert=verify-full\n";
+    let rules = "host all postgres 127.0.0.1/32 scram-sha-256\nhostssl all all 127.0.0.1/32 scram-sha-256 \
+        clientcert=verify-full\n";
     fs::write(cluster.data.join("pg_hba.conf"), rules).unwrap();
     cluster.configure(&[]);
     assert!(uses_tls("sslmode=allow&sslcert=me.crt&sslkey=me.key"));
@@ -119,7 +120,8 @@ fn pgbouncer_works_in_transaction_mode_and_keeps_no_setting() {
     let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
     fs::write(folder.path().join("users"), format!("\"{}\" \"{PASSWORD}\"", scene.name)).unwrap();
     let settings = format!(
-        "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
+        "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = \
+         {port}\nunix_socket_dir =\n\
          auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 2\n",
         scene.cluster.port
     );

@@ -89,7 +89,8 @@ fn a_reload_that_is_under_way_is_waited_for() {
 #[test]
 fn a_partition_attached_during_the_read_is_left_out() {
     let scene = Scene::new(
-        "CREATE TABLE t (id int, balance int) PARTITION BY RANGE (id); CREATE TABLE first PARTITION OF t FOR VALUES FROM (0) TO (100000);
+        "CREATE TABLE t (id int, balance int) PARTITION BY RANGE (id); CREATE TABLE first PARTITION OF t FOR VALUES \
+         FROM (0) TO (100000);
          INSERT INTO t SELECT n, 100 FROM generate_series(1, 60000) n; REVOKE ALL ON first FROM $role;
          CREATE TABLE late AS SELECT n AS id, 1 AS balance FROM generate_series(100000, 160000) n",
     );

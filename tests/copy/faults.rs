@@ -66,7 +66,8 @@ fn a_role_with_short_timeouts_or_one_connection_still_copies() {
 #[test]
 fn a_failure_on_the_only_connection_leaves_it_fit_for_the_next_table() {
     let scene = Scene::new(&format!(
-        "CREATE TABLE bad AS SELECT 'NaN'::numeric(3) AS n FROM generate_series(1, 300000); {TABLE}; ALTER ROLE $role CONNECTION LIMIT 1"
+        "CREATE TABLE bad AS SELECT 'NaN'::numeric(3) AS n FROM generate_series(1, 300000); {TABLE}; \
+         ALTER ROLE $role CONNECTION LIMIT 1"
     ));
     scene.copy(&["--jobs", "1"]).ends(1, &["holds NaN", "1 table copied, 1 failed"]);
     scene.assert_same(TOTALS);

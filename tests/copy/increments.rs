@@ -90,8 +90,10 @@ fn auto_reloads_where_that_is_cheaper_or_needed_and_says_why() {
 #[test]
 fn composite_keys_of_any_type_work() {
     let scene = loaded(
-        "CREATE TABLE t (code char(5), day date, id uuid, amount numeric(6,2), v int, PRIMARY KEY (code, day, id, amount));
-         INSERT INTO t SELECT 'c' || n % 3, date '2020-01-01' + n % 7, md5(n::text)::uuid, n / 4.0, n FROM generate_series(1, 100) n",
+        "CREATE TABLE t (code char(5), day date, id uuid, amount numeric(6,2), v int, PRIMARY KEY (code, day, id, \
+         amount));
+         INSERT INTO t SELECT 'c' || n % 3, date '2020-01-01' + n % 7, md5(n::text)::uuid, n / 4.0, n \
+         FROM generate_series(1, 100) n",
         &[],
     );
     scene.sql("UPDATE t SET v = -v WHERE v < 4; DELETE FROM t WHERE v = 50; UPDATE t SET code = 'new' WHERE v = 60");
@@ -123,7 +125,8 @@ fn rows_that_start_or_stop_matching_the_filter_arrive_and_go() {
 fn a_column_that_only_the_filter_uses_counts_as_part_of_the_table() {
     let options = ["t", "--columns", "id", "--where", "f"];
     let scene = loaded(
-        "CREATE TABLE t AS SELECT n AS id, n <= 2 AS f, n > 2 AS g FROM generate_series(1, 4) n; ALTER TABLE t ADD PRIMARY KEY (id)",
+        "CREATE TABLE t AS SELECT n AS id, n <= 2 AS f, n > 2 AS g FROM generate_series(1, 4) n; \
+         ALTER TABLE t ADD PRIMARY KEY (id)",
         &options[1..],
     );
     scene.sql("ALTER TABLE t DROP f; ALTER TABLE t RENAME g TO f");
@@ -182,7 +185,8 @@ fn only_partitions_that_changed_cost_a_transfer() {
         &format!(
             "CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY RANGE (id); {}
              INSERT INTO t SELECT n, 'old' FROM generate_series(0, 999) n;
-             CREATE TABLE older (v text, id int NOT NULL); INSERT INTO older SELECT 'attached', n FROM generate_series(1000, 1019) n",
+             CREATE TABLE older (v text, id int NOT NULL); INSERT INTO older SELECT 'attached', n \
+             FROM generate_series(1000, 1019) n",
             (0..10).map(partition).collect::<String>()
         ),
         &[],
@@ -277,7 +281,8 @@ fn an_edited_merge_statement_runs() {
 #[test]
 fn a_file_levels_off_under_merges() {
     let scene = loaded(
-        "CREATE TABLE t AS SELECT n AS id, md5(n::text) AS v FROM generate_series(1, 60000) n; ALTER TABLE t ADD PRIMARY KEY (id)",
+        "CREATE TABLE t AS SELECT n AS id, md5(n::text) AS v FROM generate_series(1, 60000) n; \
+         ALTER TABLE t ADD PRIMARY KEY (id)",
         &[],
     );
     let merge = |round: u32| {

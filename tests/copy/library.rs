@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use decant::{Cancel, CopyJob, CopyOptions, ErrorKind, Event, Status, Store};
+use decant::{Cancel, CopyJob, CopyOptions, ErrorKind, Event, Mode, Status, Store, Verdict};
 
 use crate::support::{Fault, Proxy, Scene};
 
@@ -85,6 +85,29 @@ fn the_demos_star_schema_copies_exactly() {
     let scene = Scene::new(&include_str!("../../fixtures/star_schema.sql").replace(":rows", "5000"));
     assert_eq!(scene.copy(&["dw.*"]).succeeds().targets().len(), 4);
     scene.assert_same(
-        "SELECT sales.*, product, region FROM dw.sales JOIN dw.dim_product USING (product_wid) JOIN dw.dim_store USING (store_wid)",
+        "SELECT sales.*, product, region FROM dw.sales JOIN dw.dim_product USING (product_wid) JOIN dw.dim_store \
+         USING (store_wid)",
     );
+}
+
+#[test]
+fn an_in_memory_store_is_merged_into_verified_and_repaired() {
+    let scene = Scene::alone(
+        "CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t SELECT n, 0 \
+        FROM generate_series(1, 20000) n",
+    );
+    let (store, job) = (Store::new("duckdb::memory:").unwrap(), job(scene.url()));
+    job.run(&store).unwrap().into_result().unwrap();
+    for round in 0..12 {
+        scene.sql(&format!("UPDATE t SET v = v + 1 WHERE id % 4 = {round} % 4; DELETE FROM t WHERE id = {round} + 1"));
+        let table = job.run(&store).unwrap().into_result().unwrap().tables.remove(0);
+        assert_eq!((table.mode, table.rows_deleted), (Mode::Incremental, 1));
+    }
+    let connection = store.connect().unwrap();
+    let stored = "SELECT estimated_size FROM duckdb_tables() WHERE table_name = 't'";
+    assert!(connection.query_row(stored, [], |row| row.get::<_, u64>(0)).unwrap() < 40_000, "deleted rows pile up");
+    assert_eq!(job.verify(&store).unwrap().status, Verdict::Equal);
+    connection.execute_batch("UPDATE t SET v = -1 WHERE id = 100").unwrap();
+    assert_eq!(job.verify(&store).unwrap().tables[0].differences[0].key, "id=100");
+    assert_eq!(job.repair(&store).unwrap().status, Verdict::Repaired);
 }

@@ -22,12 +22,14 @@ fn read(client: &mut Client, table: &str) -> Result<Vec<Vec<u8>>, String> {
 fn it_refuses_what_select_would_not_show() {
     let (scene, mut client) = granted(
         "CREATE TABLE closed (a text); REVOKE ALL ON closed FROM $role;
-         CREATE TABLE one_column (a int, b int); REVOKE ALL ON one_column FROM $role; GRANT SELECT (a) ON one_column TO $role;
+         CREATE TABLE one_column (a int, b int); REVOKE ALL ON one_column FROM $role; GRANT \
+         SELECT (a) ON one_column TO $role;
          CREATE SCHEMA hidden; CREATE TABLE hidden.t (a int); REVOKE ALL ON SCHEMA hidden FROM $role;
          CREATE TABLE thinner (a int, b int); ALTER TABLE thinner DROP b;
          CREATE TABLE secured (a int); ALTER TABLE secured ENABLE ROW LEVEL SECURITY;
          CREATE TABLE child () INHERITS (secured); CREATE TABLE grandchild () INHERITS (child);
-         CREATE TABLE open (a text); CREATE VIEW a_view AS TABLE open; CREATE SEQUENCE a_sequence; GRANT SELECT ON a_sequence TO $role",
+         CREATE TABLE open (a text); CREATE VIEW a_view AS TABLE open; CREATE SEQUENCE a_sequence; GRANT \
+         SELECT ON a_sequence TO $role",
     );
     let hidden = scene.rows("SELECT 'hidden.t'::regclass::oid").remove(0);
     let toast = "SELECT reltoastrelid FROM pg_class WHERE relname = 'open'";
@@ -66,7 +68,8 @@ fn it_needs_its_own_grant_and_gives_no_raw_access() {
 #[test]
 fn temporary_lookalikes_and_old_snapshots_do_not_get_past_it() {
     let (scene, mut client) = granted(
-        "CREATE TABLE secured (a int); ALTER TABLE secured ENABLE ROW LEVEL SECURITY; CREATE TABLE t (a int); CREATE TABLE wide (a int, b int)",
+        "CREATE TABLE secured (a int); ALTER TABLE secured ENABLE ROW LEVEL SECURITY; CREATE TABLE t (a int); \
+         CREATE TABLE wide (a int, b int)",
     );
     client
         .batch_execute(
@@ -87,9 +90,11 @@ fn temporary_lookalikes_and_old_snapshots_do_not_get_past_it() {
 #[test]
 fn renaming_schemas_does_not_turn_it_on_another_table() {
     let (scene, mut client) = granted(
-        "ALTER DATABASE $role OWNER TO $role; ALTER SCHEMA public OWNER TO $role; CREATE SCHEMA mine AUTHORIZATION $role;
+        "ALTER DATABASE $role OWNER TO $role; ALTER SCHEMA public OWNER TO $role; \
+         CREATE SCHEMA mine AUTHORIZATION $role;
          CREATE TABLE mine.pay AS SELECT 'harmless' FROM generate_series(1, 2000);
-         CREATE TABLE public.pay AS SELECT 'classified' FROM generate_series(1, 2000); REVOKE ALL ON public.pay FROM $role",
+         CREATE TABLE public.pay AS SELECT 'classified' FROM generate_series(1, 2000); REVOKE ALL ON public.pay \
+         FROM $role",
     );
     scene.vacuum("mine.pay");
     scene.vacuum("public.pay");
@@ -112,7 +117,8 @@ fn renaming_schemas_does_not_turn_it_on_another_table() {
 #[test]
 fn deleted_and_uncommitted_rows_never_leave_the_server() {
     let (scene, mut client) = granted(
-        "CREATE TABLE t AS SELECT n, CASE WHEN n > 5 THEN 'classified' ELSE 'harmless' END AS v FROM generate_series(1, 20) n",
+        "CREATE TABLE t AS SELECT n, CASE WHEN n > 5 THEN 'classified' ELSE 'harmless' END AS v \
+         FROM generate_series(1, 20) n",
     );
     let mut pages = || {
         read(&mut client, "'t'")

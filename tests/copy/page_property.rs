@@ -61,7 +61,8 @@ const KINDS: [Kind; 20] = [
     ),
     Kind(
         "interval",
-        "make_interval(months => (random() * 11)::int, days => (random() * 90 - 45)::int, secs => floor(random() * 59))",
+        "make_interval(months => (random() * 11)::int, days => (random() * 90 - 45)::int, secs => floor(random() * \
+         59))",
         "'1 mon -2 days'",
         "extract(month FROM @) || ' ' || extract(day FROM @) || ' ' || extract(second FROM @)::int",
         "month(@) || ' ' || day(@) || ' ' || second(@)",

@@ -101,8 +101,10 @@ fn every_kind_of_relation_gives_each_row_once() {
          CREATE TABLE empty (n int); CREATE TABLE no_partitions (n int) PARTITION BY LIST (n);
          CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
          CREATE FOREIGN TABLE remote (n int) SERVER files OPTIONS (program 'seq 40');
-         CREATE TABLE mixed (n int) PARTITION BY RANGE (n); CREATE TABLE mixed_here PARTITION OF mixed FOR VALUES FROM (100) TO (200);
-         CREATE FOREIGN TABLE mixed_there PARTITION OF mixed FOR VALUES FROM (0) TO (100) SERVER files OPTIONS (program 'seq 9');
+         CREATE TABLE mixed (n int) PARTITION BY RANGE (n); CREATE TABLE mixed_here PARTITION OF mixed FOR VALUES \
+         FROM (100) TO (200);
+         CREATE FOREIGN TABLE mixed_there PARTITION OF mixed FOR VALUES \
+         FROM (0) TO (100) SERVER files OPTIONS (program 'seq 9');
          INSERT INTO mixed VALUES (150)",
     );
     scene.set_up_page_read();
@@ -147,7 +149,8 @@ fn where_columns_exclude_and_cast_shape_the_copy() {
 #[test]
 fn a_failed_table_keeps_its_old_rows_and_stops_no_other() {
     let scene = Scene::new(
-        "CREATE TABLE a AS SELECT 1::numeric(3) AS v; CREATE TABLE b AS SELECT 1 AS v; CREATE VIEW c AS SELECT 1 / v AS v FROM b",
+        "CREATE TABLE a AS SELECT 1::numeric(3) AS v; CREATE TABLE b AS SELECT 1 AS v; CREATE VIEW c AS \
+         SELECT 1 / v AS v FROM b",
     );
     scene.copy(&[]).succeeds();
     scene.sql(

@@ -91,7 +91,8 @@ fn a_table_that_the_user_defined_is_matched_by_name() {
     let scene = Scene::new(
         "CREATE TABLE t AS SELECT 1::bigint AS id, 1.5::numeric(9,3) AS price, 2 AS twice, date '2020-01-02' AS day",
     );
-    let definition = "DAY timestamp, price decimal(4,1), id smallint PRIMARY KEY, twice int AS (id * 2), serial int DEFAULT nextval('s')";
+    let definition = "DAY timestamp, price decimal(4,1), id smallint PRIMARY KEY, twice int AS (id * 2), serial int \
+        DEFAULT nextval('s')";
     scene.target_sql(&format!("CREATE SEQUENCE s; CREATE TABLE t ({definition})"));
     scene.copy(&["t"]).ends(0, &["by refilling"]);
     scene.copy(&["t"]).succeeds();
@@ -157,15 +158,18 @@ fn a_file_levels_off_under_thirty_reloads() {
 #[test]
 fn duckdb_1_4_opens_the_file() {
     let scene = Scene::new(
-        "CREATE TABLE t AS SELECT n, 'kind ' || n % 5 AS kind, md5(n::text) AS hash, n / 7.0::float8 AS ratio, ARRAY[n] AS list,
+        "CREATE TABLE t AS SELECT n, 'kind ' || n % 5 AS kind, md5(n::text) AS hash, n / 7.0::float8 AS ratio, \
+         ARRAY[n] AS list,
              to_jsonb(n) AS doc, now() AS at FROM generate_series(1, 300000) n; ANALYZE t",
     );
     scene.copy(&["t"]).succeeds();
     scene.copy(&["t"]).succeeds();
-    let sums = "SELECT concat_ws(' ', sum(n), max(kind), max(hash), round(max(ratio))::int, sum(list[1]), max(doc::text), count(t.at)) FROM t";
+    let sums = "SELECT concat_ws(' ', sum(n), max(kind), max(hash), round(max(ratio))::int, sum(list[1]), \
+        max(doc::text), count(t.at)) FROM t";
     // The old client reports through an error's text, which is the one result that needs no decoding.
     let script = "const duckdb = require(process.argv[1] + '/duckdb.node');
-        duckdb.open('out.duckdb').then(duckdb.connect).then(c => duckdb.query(c, process.argv[2])).catch(e => console.log(e.message))";
+        duckdb.open('out.duckdb').then(duckdb.connect).then(c => duckdb.query(c, process.argv[2])).catch(e => \
+        console.log(e.message))";
     let query = format!("SELECT error(version() || ' ' || ({sums}))");
     let old = std::env::var("OLD_DUCKDB").expect("make test sets this");
     let output = Command::new("node")
@@ -194,7 +198,8 @@ fn what_a_user_added_to_a_loaded_table_is_not_lost_quietly() {
 #[test]
 fn heavy_rows_load_beside_other_tables() {
     let scene = Scene::new(
-        "CREATE TABLE heavy AS SELECT n, repeat(md5(n::text), 300) AS v FROM generate_series(1, 12000) n; CREATE TABLE heavy_too AS TABLE heavy;
+        "CREATE TABLE heavy AS SELECT n, repeat(md5(n::text), 300) AS v FROM generate_series(1, 12000) n; \
+         CREATE TABLE heavy_too AS TABLE heavy;
          CREATE TABLE plain AS SELECT n, md5(n::text) AS v FROM generate_series(1, 300000) n",
     );
     for table in scene.copy(&["--jobs", "3", "--memory-limit", "256MiB"]).succeeds().targets() {

@@ -28,7 +28,8 @@ fn an_edited_read_runs_once_and_costs_page_read() {
 fn edited_target_statements_run() {
     let scene = Scene::new(TABLE);
     scene.target_sql("CREATE TABLE log (rows int)");
-    let insert = "INSERT INTO log SELECT count(*) FROM %ROWS%; INSERT INTO %TABLE% (%COLUMNS%) SELECT %COLUMNS% FROM %ROWS% ORDER BY name";
+    let insert = "INSERT INTO log SELECT count(*) FROM %ROWS%; INSERT INTO %TABLE% (%COLUMNS%) SELECT %COLUMNS% \
+        FROM %ROWS% ORDER BY name";
     copy_with(&scene, "DUCKDB_INSERT_ROWS", insert).succeeds();
     copy_with(&scene, "DUCKDB_TRUNCATE_TABLE", "INSERT INTO log VALUES (-1); TRUNCATE %TABLE%")
         .ends(0, &["DUCKDB_TRUNCATE_TABLE is edited"]);

@@ -224,7 +224,10 @@ fn arrays_become_lists() {
     check(&scene, "inet[]", &["'{10.0.0.1,NULL}'"], "VARCHAR[]", &["[10.0.0.1, NULL]"]);
     check(&scene, "jsonb[]", &["ARRAY['1'::jsonb, NULL]"], "JSON[]", &["[1, NULL]"]);
 
-    scene.sql("CREATE TABLE long AS SELECT n, ARRAY(SELECT nullif(i, 3) || ' is an item' FROM generate_series(1, n % 70) i) AS v FROM generate_series(1, 5000) n");
+    scene.sql(
+        "CREATE TABLE long AS SELECT n, ARRAY(SELECT nullif(i, 3) || ' is an item' \
+        FROM generate_series(1, n % 70) i) AS v FROM generate_series(1, 5000) n",
+    );
     scene.copy(&["long"]).succeeds();
     scene.assert_same("SELECT n, unnest(v) FROM long");
 }

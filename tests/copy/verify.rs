@@ -16,7 +16,10 @@ fn loaded(setup: &str, options: &[&str]) -> Scene<'static> {
 fn it_names_the_keys_and_columns_that_differ_and_mends_just_those() {
     let scene = loaded(TABLE, &[]);
     scene.verify(&["t"]).ends(0, &["all 20,000 rows are equal"]);
-    scene.target_sql("UPDATE t SET price = 0, name = NULL WHERE id = 7; DELETE FROM t WHERE id = 8; INSERT INTO t VALUES (0, 'x', 1), (9, 'row 9', 2.25)");
+    scene.target_sql(
+        "UPDATE t SET price = 0, name = NULL WHERE id = 7; DELETE FROM t WHERE id = 8; \
+        INSERT INTO t VALUES (0, 'x', 1), (9, 'row 9', 2.25)",
+    );
     let before = std::fs::read(scene.path("out.duckdb")).unwrap();
     let lines = [
         "1 changed, 1 missing and 2 extra",
@@ -157,7 +160,10 @@ fn very_many_differences_are_counted_and_a_hundred_named() {
 #[test]
 fn a_table_that_decant_did_not_load_is_compared_by_value_and_mended_only_on_request() {
     let scene = Scene::new(&TABLE.replace("20000", "2"));
-    scene.target_sql("CREATE TABLE t (price double, id bigint, name text); INSERT INTO t VALUES (0.25, 1, 'row 1'), (0.501, 2, 'row 2')");
+    scene.target_sql(
+        "CREATE TABLE t (price double, id bigint, name text); \
+        INSERT INTO t VALUES (0.25, 1, 'row 1'), (0.501, 2, 'row 2')",
+    );
     scene.verify(&["t"]).ends(1, &["1 changed", "id=2: differs in price"]);
     scene.verify(&["t", "--repair"]).ends(1, &["--truncate"]);
     scene.verify(&["t", "--repair", "--truncate"]).succeeds();
@@ -172,7 +178,8 @@ fn it_does_not_depend_on_page_read_or_on_the_sources_encoding() {
     // A page read that goes wrong as a fault in the decoder might: it reads another table's pages.
     scene.sql("CREATE TABLE wrong AS SELECT id, name, (price + 0.01)::numeric(8,2) AS price FROM t");
     scene.vacuum("wrong");
-    let block = "SELECT _decant.read_pages(CASE WHEN %TABLE% IS NOT NULL THEN 'wrong'::regclass END, %FIRST_BLOCK%, least(%END_BLOCK%, 1))";
+    let block = "SELECT _decant.read_pages(CASE WHEN %TABLE% IS NOT NULL THEN 'wrong'::regclass END, %FIRST_BLOCK%, \
+        least(%END_BLOCK%, 1))";
     std::fs::write(scene.path("wrong.xml"), format!("<SqlQuery name='POSTGRES_READ_PAGES'>{block}</SqlQuery>"))
         .unwrap();
     scene.copy(&["t", "--mode", "full", "--sql-templates", "wrong.xml"]).succeeds();

@@ -87,7 +87,10 @@ fn a_backdated_insert_and_a_delete_are_both_noticed() {
 #[test]
 fn a_later_scan_finds_what_an_index_alone_could_not() {
     let scene = loaded(&KEEP);
-    scene.sql("UPDATE events SET v = 'unstamped' WHERE id = 1; UPDATE events SET v = 'new', stamp = '2021-01-01' WHERE id = 2");
+    scene.sql(
+        "UPDATE events SET v = 'unstamped' WHERE id = 1; UPDATE events SET v = 'new', stamp = '2021-01-01' \
+        WHERE id = 2",
+    );
     assert_eq!(scene.copy(&KEEP).ends(0, &["from 2020-01-01 00:16:40 on"]).merged(), "incremental: read 2, +0 ~1 -0");
     assert_eq!(after(&scene, "", &KEEP[..3]), "read 2, +0 ~2 -0");
 }

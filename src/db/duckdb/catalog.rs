@@ -42,7 +42,8 @@ impl TableDefinition {
     pub fn find(connection: &Connection, table: &TargetName) -> Result<Option<TableDefinition>> {
         let key = [schema_of(table).to_ascii_lowercase(), table.name.to_ascii_lowercase()];
         let sql = format!(
-            "SELECT comment, index_count, check_constraint_count + contains(sql, ' COLLATE ')::INTEGER FROM duckdb_tables() WHERE {IS_TABLE}"
+            "SELECT comment, index_count, check_constraint_count + contains(sql, ' COLLATE ')::INTEGER \
+             FROM duckdb_tables() WHERE {IS_TABLE}"
         );
         let found = connection.query_row(&sql, key.each_ref(), |row| row.try_into()).optional()?;
         let Some((comment, index_count, check_count)): Option<(Option<String>, usize, usize)> = found else {

@@ -69,7 +69,8 @@ impl Database {
             }
             _ => (Connection::open_in_memory_with_flags(config()?)?, None),
         };
-        let sql = "SELECT database_name, tags['storage_version'] FROM duckdb_databases() WHERE database_name = current_database()";
+        let sql = "SELECT database_name, tags['storage_version'] FROM duckdb_databases() \
+            WHERE database_name = current_database()";
         let (catalog, version): (String, Option<String>) = root.query_row(sql, [], |row| row.try_into())?;
         let has_plain_codecs =
             version.is_some_and(|version| ["v1.0.", "v1.1.", "v1.2."].iter().any(|old| version.starts_with(old)));

@@ -31,7 +31,8 @@ pub fn canonical(value: &str, ty: &LogicalType) -> String {
         Time => format!("epoch_us({value})::VARCHAR"),
         Timestamp | TimestampTz => unless_infinite(format!("epoch_us({value})")),
         Interval => format!(
-            "(year({value}) * 12 + month({value})) || ' ' || day({value}) || ' ' || ((hour({value}) * 60 + minute({value})) * 60000000 + microsecond({value}))"
+            "(year({value}) * 12 + month({value})) || ' ' || day({value}) || ' ' || ((hour({value}) * 60 + \
+             minute({value})) * 60000000 + microsecond({value}))"
         ),
         List(_) => {
             let (element, depth) = ty.innermost();
@@ -128,7 +129,8 @@ impl Digests for TableDigests<'_> {
     fn buckets(&self) -> Result<HashMap<String, Bucket>> {
         let (TableDigests { table, bucket, .. }, row) = (self, digest(self.texts.clone()));
         let sql = format!(
-            "SELECT {bucket}, count(*), (sum(('0x' || left({row}, 15))::BIGINT) % {BUCKET_SUM_MODULUS})::BIGINT FROM {table} GROUP BY 1"
+            "SELECT {bucket}, count(*), (sum(('0x' || left({row}, 15))::BIGINT) % {BUCKET_SUM_MODULUS})::BIGINT \
+             FROM {table} GROUP BY 1"
         );
         let connection = self.database.connect()?;
         let mut statement = connection.prepare(&sql)?;
@@ -140,7 +142,8 @@ impl Digests for TableDigests<'_> {
     fn rows(&self, buckets: &[String], sink: &mut dyn FnMut(RowDigest) -> Result<()>) -> Result<()> {
         let (TableDigests { table, bucket, id, .. }, row) = (self, digest(self.texts.clone()));
         let sql = format!(
-            "SELECT unhex({id} || {row}) FROM {table} WHERE {bucket} IN (SELECT unnest(string_split('{}', ','))) ORDER BY 1",
+            "SELECT unhex({id} || {row}) FROM {table} WHERE {bucket} IN (SELECT unnest(string_split('{}', ','))) \
+             ORDER BY 1",
             buckets.join(",")
         );
         let connection = self.database.connect()?;

@@ -142,7 +142,8 @@ impl Load for DuckLoad<'_> {
         let shown = names.iter().map(|name| digests::shown(name)).collect::<Vec<_>>().join(" || ', ' || ");
         let names = names.join(", ");
         let sql = format!(
-            "SELECT {shown}, count(*), {has_null} FROM {table} GROUP BY {names} HAVING count(*) > 1 OR {has_null} LIMIT 1"
+            "SELECT {shown}, count(*), {has_null} FROM {table} GROUP BY {names} HAVING count(*) > 1 OR {has_null} \
+             LIMIT 1"
         );
         let found = self.rows.target.database.connect()?.query_row(&sql, [], |row| row.try_into()).optional()?;
         Ok(found.map(|(values, rows, has_null): (String, u64, bool)| {

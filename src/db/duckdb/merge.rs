@@ -76,7 +76,8 @@ impl<'a> Merge<'a> {
         format!("decant_changes_{}", short_digest(&self.table))
     }
 
-    /// A condition that the table's rows meet if they have the stamp of a staged row. DuckDB skips most row groups by it.
+    /// A condition that the table's rows meet if they have the stamp of a staged row. DuckDB skips most row groups
+    /// by it.
     fn recent(&self) -> String {
         let watermark = self.spec.watermark.as_deref().map(quote_ident);
         watermark.map_or("true".to_owned(), |name| format!("({name} >= getvariable('decant_since') OR {name} IS NULL)"))
@@ -120,16 +121,20 @@ impl<'a> Merge<'a> {
     /// DuckDB skips an update to a value that it calls equal. These statements first move such values out of the way.
     fn unsettle_lookalikes(&self) -> impl Iterator<Item = String> {
         self.values().filter_map(move |column| {
-        let step = match column.ty {
-            LogicalType::Interval => "INTERVAL 1 microsecond",
-            LogicalType::Float32 | LogicalType::Float64 => "1",
-            _ => return None,
-        };
-        let (name, Merge { table, .. }) = (quote_ident(&column.name), self);
-        let (staging, same_key) = (self.changes(), self.same_key()); let lookalike = format!("t.{name} = s.{name} AND t.{name}::VARCHAR <> s.{name}::VARCHAR");
-        let sql = format!("UPDATE {table} AS t SET {name} = t.{name} + {step} FROM {staging} AS s WHERE {same_key} AND {lookalike}");
-        self.mapping.has_own_type(column).then_some(sql)
-    })
+            let step = match column.ty {
+                LogicalType::Interval => "INTERVAL 1 microsecond",
+                LogicalType::Float32 | LogicalType::Float64 => "1",
+                _ => return None,
+            };
+            let (name, Merge { table, .. }) = (quote_ident(&column.name), self);
+            let (staging, same_key) = (self.changes(), self.same_key());
+            let lookalike = format!("t.{name} = s.{name} AND t.{name}::VARCHAR <> s.{name}::VARCHAR");
+            let sql = format!(
+                "UPDATE {table} AS t SET {name} = t.{name} + {step} FROM {staging} AS s WHERE {same_key} \
+            AND {lookalike}"
+            );
+            self.mapping.has_own_type(column).then_some(sql)
+        })
     }
 
     /// The statement for rows that the table has, if the method has one, and the statement that inserts.
@@ -229,7 +234,8 @@ impl<'a> Merge<'a> {
     pub fn missing_keys(&self, connection: &Connection, keys: &Staging, most: usize) -> Result<Vec<KeyId>> {
         let is_staged = format!("SELECT 1 FROM {} AS t WHERE {}", self.mapping.staged_rows(), self.same_key());
         let sql = format!(
-            "SELECT ('0x' || left(_decant_id, 16))::UBIGINT, ('0x' || right(_decant_id, 16))::UBIGINT FROM {} AS s WHERE NOT EXISTS ({}) AND NOT EXISTS ({is_staged}) LIMIT {most}",
+            "SELECT ('0x' || left(_decant_id, 16))::UBIGINT, ('0x' || right(_decant_id, 16))::UBIGINT FROM {} AS s \
+             WHERE NOT EXISTS ({}) AND NOT EXISTS ({is_staged}) LIMIT {most}",
             self.collected(keys),
             self.key_exists()
         );

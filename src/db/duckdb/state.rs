@@ -144,12 +144,20 @@ impl<'a> State<'a> {
 
     pub fn loads_older_than(&self, days: u32) -> Result<Vec<TargetName>> {
         let sql = format!(
-            "SELECT schema_name, table_name FROM {}.loads WHERE epoch(now()) - epoch(started_at) > {days} * 86400",
+            "SELECT schema_name, table_name FROM {}.loads WHERE (epoch_ms(now()) - epoch_ms(started_at)) // \
+             86400000 >= {days}",
             self.schema
         );
         let mut statement = self.connection.prepare(&sql)?;
         let tables = statement.query_map([], |row| row.try_into().map(|(schema, name)| TargetName { schema, name }))?;
         Ok(tables.collect::<Result<_, _>>()?)
+    }
+
+    /// Whether deleted rows take half as much room as the rows that decant loaded.
+    pub fn is_bloated(&self) -> Result<bool> {
+        let stored = "SELECT sum(estimated_size) FROM duckdb_tables() WHERE database_name = current_database()";
+        let sql = format!("SELECT coalesce(({stored}) > 1.5 * sum(row_count), false) FROM {}.tables", self.schema);
+        Ok(self.connection.query_row(&sql, [], |row| row.get(0))?)
     }
 
     pub fn has_heavy_rows(&self) -> Result<bool> {

@@ -46,8 +46,10 @@ impl DuckTarget<'_> {
                     self.drop_staging(connection, &table)?;
                 }
             }
-            // Joining row groups of heavy rows would need them all in memory.
-            Ok(self.has_merged.load(Ordering::Relaxed) && !state.has_heavy_rows()?)
+            // Joining row groups of heavy rows would need them all in memory. And in an in-memory database, a
+            // checkpoint stops to compress every table.
+            let is_due = self.has_merged.load(Ordering::Relaxed) && (self.database.durable || state.is_bloated()?);
+            Ok(is_due && !state.has_heavy_rows()?)
         })?;
         let connection = self.database.connect()?;
 

@@ -178,7 +178,8 @@ impl<'a> Table<'a> {
         let give_up_at = worthwhile_share
             .zip(self.description.rows)
             .map_or(u64::MAX, |(share, rows)| (2.0 * share * rows as f64) as u64 + 100_000);
-        // Where rows were deleted, counting by range on this pass saves the next. Statistics can lag, which costs only that.
+        // Where rows were deleted, counting by range on this pass saves the next. Statistics can lag, which costs
+        // only that.
         let deletes = self.deletes()?;
         let may_count = deletes != old.deletes && self.description.steady && !self.options.keeps_rows();
         let ranged_by = self.description.key.as_ref().and_then(|key| key.ranged_by.as_deref()).filter(|_| may_count);

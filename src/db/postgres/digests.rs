@@ -100,7 +100,8 @@ impl Digests for TableDigests<'_, '_> {
         parallel_map(&table.whole_table_reads(), table.readers, |read| {
             let rows = table.queries.rows(&columns, read);
             let sql = format!(
-                "SELECT bucket, count(*), (sum(digest) % {BUCKET_SUM_MODULUS})::bigint FROM ({rows}\n) AS digests GROUP BY 1"
+                "SELECT bucket, count(*), (sum(digest) % {BUCKET_SUM_MODULUS})::bigint FROM ({rows}\n) AS digests \
+                 GROUP BY 1"
             );
             let (found, mut buckets) = (table.query_groups(&sql)?, buckets.lock());
             for row in found {

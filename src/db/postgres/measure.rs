@@ -99,7 +99,8 @@ fn settle_decimal(field: &mut Field, digits: Digits, previous: Option<&LogicalTy
         }
         (None, Some(previous @ LogicalType::Decimal { .. })) => {
             let message = format!(
-                "column {} was loaded as {previous}, and now holds values that no decimal of {MAX_DECIMAL_DIGITS} digits can",
+                "column {} was loaded as {previous}, and now holds values that no decimal of {MAX_DECIMAL_DIGITS} \
+                 digits can",
                 field.quoted()
             );
             return Err(Error::new(ErrorKind::Value, message).with_hint(cast_hint(field.column())));

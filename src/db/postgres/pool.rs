@@ -94,7 +94,8 @@ impl Pool {
         };
         match worker.begin(&self.worker_setup).and_then(|()| worker.identify_backend()) {
             Ok(()) => Ok(Some(worker)),
-            // A pooler has no server connection to spare or chose another server, or the leader is gone and will say so.
+            // A pooler has no server connection to spare or chose another server, or the leader is gone and will
+            // say so.
             Err(error) if error.kind() != ErrorKind::Interrupted => Ok(self.stop_adding_workers()),
             Err(error) => Err(error),
         }

@@ -29,9 +29,9 @@ impl PageReadSetup {
         let PageReadSetup::Install { grant } = self else {
             return format!("{}COMMIT;\n", include_str!("sql/page_read_remove.sql"));
         };
-        let grants: String = (grant.iter().map(|role| quote_ident(role)))
-            .map(|role| format!("GRANT USAGE ON SCHEMA _decant TO {role};\nGRANT EXECUTE ON FUNCTION _decant.read_pages TO {role};\n"))
-            .collect();
+        let objects = ["USAGE ON SCHEMA _decant", "EXECUTE ON FUNCTION _decant.read_pages"];
+        let to_role = |role: &String| objects.map(|object| format!("GRANT {object} TO {};\n", quote_ident(role)));
+        let grants: String = grant.iter().flat_map(to_role).collect();
         let (install, format) = (include_str!("sql/page_read_install.sql"), quote_literal(FORMAT));
         format!("{install}COMMENT ON FUNCTION _decant.read_pages IS {format};\n{grants}COMMIT;\n")
     }

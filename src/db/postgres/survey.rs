@@ -43,7 +43,9 @@ impl Table<'_> {
             if changed_so_far(&found.lock()) > give_up_at {
                 return Ok(());
             }
-            let rows = self.query_groups(&format!( "SELECT coalesce(array_agg(range), '{{}}'), coalesce(array_agg(count), '{{}}'), coalesce(string_agg(addresses, NULL), '') \
+            let rows = self.query_groups(&format!(
+                "SELECT coalesce(array_agg(range), '{{}}'), coalesce(array_agg(count), '{{}}'), \
+                 coalesce(string_agg(addresses, NULL), '') \
                  FROM ({}{grouping}) AS totals",
                 self.queries.rows(&totals, read)
             ))?;

@@ -54,7 +54,8 @@ impl OpenTransactions {
     /// Running ones first, so that one that is being prepared shows in one list or the other.
     fn list(session: &mut Session) -> Result<OpenTransactions> {
         let running = session.query_one(include_str!("sql/open_transactions.sql"), &[])?.get(0);
-        let sql = "SELECT ARRAY(SELECT transaction::text FROM pg_prepared_xacts WHERE database = current_database() ORDER BY 1)";
+        let sql = "SELECT ARRAY(SELECT transaction::text FROM pg_prepared_xacts WHERE database = current_database() \
+            ORDER BY 1)";
         Ok(OpenTransactions { running, prepared: session.query_one(sql, &[])?.get(0) })
     }
 

@@ -47,7 +47,10 @@ impl<'a> Scene<'a> {
         root.batch_execute(&format!("CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")).unwrap();
         let scene =
             Scene { cluster, admin: cluster.connect(&name).into(), name, folder: TempDir::new().unwrap(), _turn: None };
-        scene.sql("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO $role; ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO $role");
+        scene.sql(
+            "ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO $role; \
+            ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO $role",
+        );
         scene.sql(setup);
         scene
     }
