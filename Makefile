@@ -8,7 +8,7 @@ PYTHON := target/tools/python
 # Without OpenSSL's headers, compile it too.
 FLAGS := --locked --no-default-features $(shell pkg-config --exists openssl 2>/dev/null || echo --features vendored-openssl)
 
-.PHONY: build demo test lint bench bench-micro
+.PHONY: build demo test test-page-read lint bench bench-micro
 
 build: $(DUCKDB)
 	cargo build --release $(FLAGS)
@@ -21,7 +21,11 @@ demo: $(DUCKDB)
 test: $(DUCKDB) $(OLD_DUCKDB)/libduckdb.so
 	@scripts/find-program.sh postgres
 	@scripts/find-program.sh pgbouncer
+	@for major in 15 18; do PG_BIN= PG_MAJOR=$$major scripts/find-program.sh postgres || exit; done
 	cargo test $(FLAGS) $(ARGS)
+
+test-page-read: $(DUCKDB)
+	for major in 14 15 16 17 18; do PG_BIN= PG_MAJOR=$$major cargo test $(FLAGS) --test copy page_ || exit; done
 
 lint: $(DUCKDB) $(PYTHON)/lint.installed
 	cargo fmt --check

@@ -13,6 +13,38 @@
   <!-- Reads heap pages. The function stands in the select list, where its result is streamed. -->
   <SqlQuery name="POSTGRES_READ_PAGES">SELECT _decant.read_pages(%TABLE%, %FIRST_BLOCK%, %END_BLOCK%)</SqlQuery>
 
+  <!-- PostgreSQL as a target. -->
+  <SqlQuery name="POSTGRES_CREATE_SCHEMA">CREATE SCHEMA IF NOT EXISTS %SCHEMA%</SqlQuery>
+  <!-- Creates a table that is to be published. %STORAGE% holds its parameters and tablespace. -->
+  <SqlQuery name="POSTGRES_CREATE_TABLE">CREATE %PERSISTENCE% TABLE %TABLE% (%COLUMN_DEFINITIONS%) %STORAGE%</SqlQuery>
+  <!-- Writes one chunk to the staging table. It must be a binary COPY that takes every row. -->
+  <SqlQuery name="POSTGRES_INSERT_ROWS">COPY %TABLE% (%COLUMNS%) FROM STDIN (FORMAT binary)</SqlQuery>
+  <!-- %DEFINITION% starts with USING. -->
+  <SqlQuery name="POSTGRES_CREATE_INDEX">CREATE %UNIQUE% INDEX %INDEX% ON %TABLE% %DEFINITION%</SqlQuery>
+  <SqlQuery name="POSTGRES_DROP_INDEX">DROP INDEX %INDEX%</SqlQuery>
+  <SqlQuery name="POSTGRES_ANALYZE_TABLE">ANALYZE %TABLE%</SqlQuery>
+  <!-- Publishing by swap renames both tables and drops the old one, in one transaction. -->
+  <SqlQuery name="POSTGRES_RENAME_TABLE">ALTER TABLE %TABLE% RENAME TO %NEW_NAME%</SqlQuery>
+  <SqlQuery name="POSTGRES_DROP_TABLE">DROP TABLE %TABLE%</SqlQuery>
+  <!-- Publishing by refill. TRUNCATE would block readers, and show older snapshots an empty table. -->
+  <SqlQuery name="POSTGRES_TRUNCATE_TABLE">DELETE FROM %TABLE%</SqlQuery>
+  <SqlQuery name="POSTGRES_INSERT_STAGED">
+    INSERT INTO %TABLE% (%COLUMNS%) OVERRIDING SYSTEM VALUE SELECT %COLUMNS% FROM %STAGING% AS s
+  </SqlQuery>
+  <!-- A merge. t is a row of the table and s a staged one. %DIFFERS% holds unless they are equal in every bit. -->
+  <SqlQuery name="POSTGRES_UPDATE_MATCHED">
+    UPDATE %TABLE% AS t SET %ASSIGNMENTS% FROM %STAGING% AS s WHERE %SAME_KEY% AND %DIFFERS%
+  </SqlQuery>
+  <!-- Stands in for the update where rows exchange their unique values. -->
+  <SqlQuery name="POSTGRES_DELETE_MATCHED">DELETE FROM %TABLE% AS t USING %STAGING% AS s WHERE %SAME_KEY% AND %DIFFERS%</SqlQuery>
+  <SqlQuery name="POSTGRES_KEY_EXISTS">SELECT FROM %TABLE% AS t WHERE %SAME_KEY%</SqlQuery>
+  <SqlQuery name="POSTGRES_INSERT_MISSING">
+    INSERT INTO %TABLE% (%COLUMNS%) OVERRIDING SYSTEM VALUE SELECT %COLUMNS% FROM %STAGING% AS s WHERE NOT EXISTS (%KEY_EXISTS%)
+  </SqlQuery>
+  <!-- Mirrors deletes. %VANISHED% holds for the rows that the source no longer has. -->
+  <SqlQuery name="POSTGRES_DELETE_VANISHED">DELETE FROM %TABLE% AS t WHERE %VANISHED%</SqlQuery>
+
+  <!-- DuckDB as a target. -->
   <SqlQuery name="DUCKDB_CREATE_SCHEMA">CREATE SCHEMA IF NOT EXISTS %SCHEMA%</SqlQuery>
 
   <!-- Creates the staging table, which becomes the published one. -->
@@ -20,6 +52,9 @@
 
   <!-- Writes one chunk to the staging table. It must insert every row of %ROWS%. -->
   <SqlQuery name="DUCKDB_INSERT_ROWS">INSERT INTO %TABLE% (%COLUMNS%) SELECT %COLUMNS% FROM %ROWS%</SqlQuery>
+
+  <SqlQuery name="DUCKDB_CREATE_INDEX">CREATE %UNIQUE% INDEX %INDEX% ON %TABLE% %DEFINITION%</SqlQuery>
+  <SqlQuery name="DUCKDB_DROP_INDEX">DROP INDEX %INDEX%</SqlQuery>
 
   <!-- Publishing by swap drops the old table and renames the staging table, in one transaction. -->
   <SqlQuery name="DUCKDB_DROP_TABLE">DROP TABLE IF EXISTS %TABLE%</SqlQuery>

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Usage: find-program.sh postgres|pgbouncer
+# Usage: find-program.sh postgres|pgbouncer|pgcopydb
 # Prints the program's path. Where the machine lacks it, unpacks Debian's package into a cache first:
 # that needs no root, changes nothing on the system and starts no service.
+# With PG_MAJOR set, postgres is of that version, and comes from conda-forge if need be.
 set -euo pipefail
 
 program=$1
@@ -18,10 +19,14 @@ locate() {
   case $program in
     postgres)
       if [ -n "${PG_BIN:-}" ]; then echo "$PG_BIN/postgres" && return; fi
-      set -- "$(command -v postgres || true)" "$(printf '%s\n' /usr/lib/postgresql/*/bin/postgres | sort -V | tail -n 1)" \
-        /usr/pgsql-*/bin/postgres "$prefix"/usr/lib/postgresql/*/bin/postgres
+      if [ -n "${PG_MAJOR:-}" ]; then
+        set -- {,"$prefix"}"/usr/lib/postgresql/$PG_MAJOR/bin/postgres" {/usr/pgsql,"$cache/postgresql"}"-$PG_MAJOR/bin/postgres"
+      else
+        set -- "$(command -v postgres || true)" "$(printf '%s\n' /usr/lib/postgresql/*/bin/postgres | sort -V | tail -n 1)" \
+          /usr/pgsql-*/bin/postgres "$prefix"/usr/lib/postgresql/*/bin/postgres
+      fi
       ;;
-    *) set -- "$(command -v "$program" || true)" "/usr/sbin/$program" "$prefix/usr/sbin/$program" ;;
+    *) set -- "$(command -v "$program" || true)" "/usr/sbin/$program" "$prefix"/usr/{s,}bin/"$program" ;;
   esac
   for candidate; do
     if [ -x "$candidate" ]; then readlink -f "$candidate" && return; fi
@@ -43,7 +48,23 @@ unpack() {
   chmod -R a+rX "$cache"
 }
 
+install_version() {
+  local conda
+  if ! conda=$(command -v micromamba mamba conda | head -n 1) && [ -z "$conda" ]; then
+    echo "error: PostgreSQL $PG_MAJOR is not installed. Install it, or micromamba for this script to fetch it with." >&2
+    exit 1
+  fi
+  echo "Fetching PostgreSQL $PG_MAJOR into $cache" >&2
+  "$conda" create --quiet --yes --prefix "$cache/postgresql-$PG_MAJOR" --override-channels --channel conda-forge \
+    "postgresql=$PG_MAJOR" >&2
+  chmod -R a+rX "$cache"
+}
+
 if ! locate >/dev/null; then
-  if [ "$program" = postgres ]; then unpack postgresql; else unpack "$program"; fi
+  case $program${PG_MAJOR:+-version} in
+    postgres-version) install_version ;;
+    postgres) unpack postgresql ;;
+    *) unpack "$program" ;;
+  esac
 fi
 locate

@@ -1,4 +1,4 @@
-//! Copies tables from a PostgreSQL warehouse into a reporting store: a DuckDB file, or DuckDB in memory.
+//! Copies tables from a PostgreSQL warehouse into a reporting store: a DuckDB file, DuckDB in memory, or PostgreSQL.
 //!
 //! ```no_run
 //! use decant::{CopyJob, CopyOptions, Store};
@@ -37,9 +37,9 @@ pub use duckdb;
 pub use app::{CopyJob, PageReadSetup, Store, setup_page_read};
 pub use config::sql_templates_in;
 pub use model::{
-    Cancel, Cast, ColumnName, CopyOptions, Deletes, Difference, DifferenceKind, Error, ErrorKind, Event, FetchSize,
-    Latency, LoadMode, Mode, PageCounts, ReadMode, ReadPath, Report, Result, Status, TableReport, TableVerification,
-    ThreadReport, Verdict, Verification, may_hold_password,
+    Analyze, Cancel, Cast, ColumnName, Constraints, CopyOptions, Deletes, Difference, DifferenceKind, Error, ErrorKind,
+    Event, FetchSize, IndexSpec, Latency, LoadMode, Mode, PageCounts, ReadMode, ReadPath, Report, Result, Status, Step,
+    StepReport, TableReport, TableVerification, Tablespace, ThreadReport, Verdict, Verification, may_hold_password,
 };
 
 /// For this project's own benchmarks. It is not part of the API, and changes without notice.

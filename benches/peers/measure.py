@@ -22,6 +22,7 @@ class Run:
     peak_mib: float
     file_mib: float
     output: dict[str, object]
+    target_cpu: float = 0
 
 
 def run(command: list[str], *, timed_inside: bool) -> Run:
@@ -31,7 +32,7 @@ def run(command: list[str], *, timed_inside: bool) -> Run:
     if finished.returncode != 0:
         raise SystemExit(f"{command[:3]} failed:\n{finished.stderr}")
     printed, _, figures = finished.stdout.rstrip().rpartition("\n")
-    output = json.loads(printed)
+    output = json.loads(printed) if printed.startswith("{") else {}
     seconds, peak_kib = map(float, figures.split())
     file_mib = FILE.stat().st_size / 2**20 if FILE.exists() else 0
     # Backends end just after their client. The pause is short, as some machines take back memory that stays free.
@@ -70,6 +71,7 @@ def middle(runs: list[Run]) -> Run:
         median(run.peak_mib for run in runs),
         median(run.file_mib for run in runs),
         runs[0].output,
+        median(run.target_cpu for run in runs),
     )
 
 

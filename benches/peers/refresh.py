@@ -10,13 +10,17 @@ PEER_SETTING = (CORES, 10000)
 STAMP = "etl_proc_id"
 
 
-def prepare(table: str, rows_of: str, *options: str) -> None:
-    """Creates the table with its key, and gives both files their first load."""
+def create_with_key(table: str, rows_of: str, *indexed: str) -> None:
     source.query(f"CREATE TABLE {table} AS {rows_of}; ALTER TABLE {table} ADD PRIMARY KEY (row_wid)")
-    if options:
-        source.query(f"CREATE INDEX ON {table} ({STAMP})")
+    for column in indexed:
+        source.query(f"CREATE INDEX ON {table} ({column})")
     source.query(f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
     source.settle(table)
+
+
+def prepare(table: str, rows_of: str, *options: str) -> None:
+    """Creates the table, and gives both files their first load."""
+    create_with_key(table, rows_of, *([STAMP] if options else []))
     measure.remove_file()
     measure.decant(table, *options)
     reload(table)
@@ -27,12 +31,24 @@ def change(table: str, sql: str) -> None:
     source.psql("--command", sql, "--command", f"SELECT count(amount) FROM {table}", "--command", "CHECKPOINT")
 
 
+def change_one_percent(table: str, turn: int) -> None:
+    scattered = f"hashint8extended(row_wid, {turn})"
+    change(
+        table,
+        f"UPDATE {table} SET amount = amount + 1 WHERE {scattered} % 100 = 0; "
+        f"DELETE FROM {table} WHERE row_wid IN (SELECT row_wid FROM {table} ORDER BY {scattered} LIMIT 300)",
+    )
+
+
 def reload(table: str) -> Run:
     return measure.extension(str(PEER_FILE), PEER_SETTING, f"CREATE OR REPLACE TABLE {table} AS FROM source.{table}")
 
 
 def merge(table: str, *options: str) -> Run:
-    run = measure.decant(table, *options)
+    return merged(measure.decant(table, *options))
+
+
+def merged(run: Run) -> Run:
     if "'mode': 'incremental'" not in str(run.output):
         raise SystemExit(f"decant did not merge: {run.output}")
     return run
@@ -64,12 +80,7 @@ def by_transaction_id(original: str, rounds: int) -> None:
     prepare(table, f"TABLE {original}")
     changed, unchanged = [], []
     for turn in range(rounds):
-        scattered = f"hashint8extended(row_wid, {turn})"
-        change(
-            table,
-            f"UPDATE {table} SET amount = amount + 1 WHERE {scattered} % 100 = 0; "
-            f"DELETE FROM {table} WHERE row_wid IN (SELECT row_wid FROM {table} ORDER BY {scattered} LIMIT 300)",
-        )
+        change_one_percent(table, turn)
         peer = reload(table)
         changed.append((peer, merge(table)))
         unchanged.append((peer, merge(table)))

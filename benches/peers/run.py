@@ -1,4 +1,4 @@
-"""`make bench`: decant beside its peer, as ratios from one run. It runs inside scripts/with-postgres.sh."""
+"""`make bench`: decant beside its peers, as ratios from one run. It runs inside scripts/with-postgres.sh."""
 
 import argparse
 import subprocess
@@ -9,15 +9,16 @@ import full_load
 import measure
 import refresh
 import source
+import to_postgres
 
 TABLES = ["lineitem", "fact", "wide_text"]
-SUITES = ["full", "memory", "refresh", "watermark", "checkpoints"]
+SUITES = ["full", "memory", "refresh", "watermark", "checkpoints", "postgres", "postgres-refresh"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="for the full suite")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="for the full and postgres suites")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of rows")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
@@ -26,8 +27,9 @@ def main() -> None:
     print(
         f"{full_load.CORES} cores; PostgreSQL {source.query('SHOW server_version')}; peer DuckDB {duckdb.__version__}"
     )
-    needed = set(arguments.tables if "full" in arguments.suites else [])
-    if arguments.suites != ["full"]:
+    by_table = {"full", "postgres"}
+    needed = set(arguments.tables if by_table & set(arguments.suites) else [])
+    if set(arguments.suites) - by_table:
         needed.add("fact")
     for table in sorted(needed):
         print(f"creating {table}", file=sys.stderr)
@@ -44,6 +46,11 @@ def main() -> None:
     if "watermark" in arguments.suites:
         refresh.by_watermark("fact", arguments.rounds)
     measure.remove_file()
+    with to_postgres.second_server() as target:
+        if "postgres" in arguments.suites:
+            to_postgres.compare(target, arguments.tables, arguments.rounds)
+        if "postgres-refresh" in arguments.suites:
+            to_postgres.compare_refresh(target, "fact", arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -51,6 +51,7 @@ class Checksum:
     """The row count and the sum of each whole row's hash."""
 
     duckdb_sql: str
+    postgres_sql: str
     expected: str
 
     @staticmethod
@@ -63,15 +64,16 @@ class Checksum:
         texts = ", ".join(f"coalesce({value}::text, 'NULL')" for value in values)
         digits = f"left(md5(concat_ws('|', {texts})), 15)"
         total = "SELECT count(*) || ' ' || sum({}::bigint) FROM " + table
-        return Checksum(total.format(f"('0x' || {digits})"), query(total.format(f"('x' || {digits})::bit(60)")))
+        postgres_sql = total.format(f"('x' || {digits})::bit(60)")
+        return Checksum(total.format(f"('0x' || {digits})"), postgres_sql, query(postgres_sql))
 
     def confirm(self, who: str, found: object) -> None:
         if found != self.expected:
             raise SystemExit(f"{who} stored the wrong rows: {found}, where the source has {self.expected}")
 
 
-def cpu_seconds() -> float:
-    """The CPU time of every backend that has ended."""
-    postmaster = (Path(os.environ["PGDATA"]) / "postmaster.pid").read_text().split()[0]
+def cpu_seconds(data: str = "") -> float:
+    """The CPU time of every backend that has ended, in the source or in the server with this data folder."""
+    postmaster = (Path(data or os.environ["PGDATA"]) / "postmaster.pid").read_text().split()[0]
     fields = Path(f"/proc/{postmaster}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")

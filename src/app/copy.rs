@@ -1,9 +1,16 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::pass::Pass;
+use super::pass::{Pass, Work};
+use super::rejects::RejectFiles;
 use super::{Store, on_own_thread};
-use crate::model::{Cancel, CopyOptions, ErrorKind, Event, Observer, Report, Result, TableReport, Verification};
+use crate::contract::Target;
+use crate::db::postgres::Snapshot;
+use crate::engine::{Run, TableJob};
+use crate::model::{
+    Cancel, CopyOptions, Error, ErrorKind, Event, Observer, Report, Result, TableReport, TableVerification,
+    Verification,
+};
 use crate::scheduler;
 
 /// Some tables of a PostgreSQL database, to copy or to verify. Each call works under one snapshot.
@@ -38,18 +45,12 @@ impl CopyJob {
     pub fn run(&self, store: &Store) -> Result<Report> {
         on_own_thread(|| {
             let started = Instant::now();
-            // A table that lost its snapshot is not finished until the retries are.
-            let announce = |table: &TableReport, at_the_end: bool| {
-                if table.error.as_ref().is_some_and(|error| error.kind() == ErrorKind::SnapshotLost) == at_the_end {
-                    (self.observer)(Event::Finished(table));
-                }
-            };
-            let pass = Pass::new(self, store, !self.options.dry_run)?;
-            let tables = pass.repeat_until_settled(
-                &|run, jobs| scheduler::copy_tables(run, jobs, |table| announce(table, false)),
-                |table| &table.error,
-            )?;
-            tables.iter().for_each(|table| announce(table, true));
+            let copying = Copying { job: self, rejects: RejectFiles::new(&self.options, store)? };
+            let tables = Pass::new(self, store, !self.options.dry_run)?.repeat_until_settled(&copying)?;
+            tables
+                .iter()
+                .filter(|table| lost_its_snapshot(table))
+                .for_each(|table| (self.observer)(Event::Finished(table)));
             Ok(Report::new(tables, started.elapsed().as_secs_f64()))
         })
     }
@@ -69,10 +70,53 @@ impl CopyJob {
     fn compare(&self, store: &Store, repair: bool) -> Result<Verification> {
         on_own_thread(|| {
             let started = Instant::now();
-            let pass = Pass::new(self, store, repair)?;
-            let tables = pass
-                .repeat_until_settled(&|run, jobs| scheduler::verify_tables(run, jobs, repair), |table| &table.error)?;
+            let tables = Pass::new(self, store, repair)?.repeat_until_settled(&Comparing { repair })?;
             Ok(Verification::new(tables, started.elapsed().as_secs_f64()))
         })
+    }
+}
+
+/// Such a table is not finished until the retries are.
+fn lost_its_snapshot(table: &TableReport) -> bool {
+    table.error.as_ref().is_some_and(|error| error.kind() == ErrorKind::SnapshotLost)
+}
+
+struct Copying<'a> {
+    job: &'a CopyJob,
+    rejects: RejectFiles,
+}
+
+impl Work for Copying<'_> {
+    type Report = TableReport;
+
+    fn run<T: Target>(&self, run: &Run<Snapshot, T>, jobs: &[TableJob]) -> Result<Vec<TableReport>> {
+        scheduler::copy_tables(run, jobs, |table| {
+            if let Err(error) = self.rejects.write(table) {
+                table.fail(error);
+            }
+            if !lost_its_snapshot(table) {
+                (self.job.observer)(Event::Finished(table));
+            }
+        })
+    }
+
+    fn error_of(report: &TableReport) -> Option<&Error> {
+        report.error.as_ref()
+    }
+}
+
+struct Comparing {
+    repair: bool,
+}
+
+impl Work for Comparing {
+    type Report = TableVerification;
+
+    fn run<T: Target>(&self, run: &Run<Snapshot, T>, jobs: &[TableJob]) -> Result<Vec<TableVerification>> {
+        scheduler::verify_tables(run, jobs, self.repair)
+    }
+
+    fn error_of(report: &TableVerification) -> Option<&Error> {
+        report.error.as_ref()
     }
 }

@@ -2,6 +2,7 @@
 
 mod copy;
 mod pass;
+mod rejects;
 mod store;
 
 pub use copy::CopyJob;

@@ -4,20 +4,34 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::db::duckdb::{Database, Location};
+use crate::db::postgres::PgStore;
 use crate::model::{Cancel, Error, Result, may_hold_password};
 
 /// A reporting store that tables are copied into.
 ///
-/// It opens at first use and stays open until it is dropped. That holds a file's lock, and keeps an in-memory
+/// A DuckDB store opens at first use and stays open until it is dropped. That holds a file's lock, and keeps an in-memory
 /// store's tables. Copies of different tables can share one store, also at the same time.
 pub struct Store {
+    pub(super) kind: Kind,
+}
+
+pub(super) enum Kind {
+    DuckDb(Embedded),
+    Postgres(Box<PgStore>),
+}
+
+pub(super) struct Embedded {
     location: Location,
     database: Mutex<Option<Arc<Database>>>,
 }
 
 impl Store {
-    /// `target` is `PATH.duckdb`, `duckdb:PATH` or `duckdb::memory:`.
+    /// `target` is `PATH.duckdb`, `duckdb:PATH`, `duckdb::memory:` or a `postgres://` URL.
     pub fn new(target: &str) -> Result<Store> {
+        if ["postgres://", "postgresql://"].iter().any(|scheme| target.starts_with(scheme)) {
+            let store = PgStore::new(target).map_err(|error| error.context("the target"))?;
+            return Ok(Store { kind: Kind::Postgres(Box::new(store)) });
+        }
         let path = match target.strip_prefix("duckdb:") {
             _ if target.contains("://") || may_hold_password(target) && target.contains('=') => None,
             Some(path) => Some(path).filter(|path| !path.is_empty()),
@@ -27,18 +41,25 @@ impl Store {
             Some(":memory:") => Location::Memory,
             Some(path) => Location::File(path.into()),
             None => {
-                return Err(Error::usage("the target must be PATH.duckdb, duckdb:PATH or duckdb::memory:")
-                    .with_hint("the order is SOURCE TARGET TABLE..., with a key-value source in one pair of quotes"));
+                return Err(Error::usage(
+                    "the target must be PATH.duckdb, duckdb:PATH, duckdb::memory: or a postgres:// URL",
+                )
+                .with_hint("the order is SOURCE TARGET TABLE..., with a key-value source in one pair of quotes"));
             }
         };
-        Ok(Store { location, database: Mutex::default() })
+        Ok(Store { kind: Kind::DuckDb(Embedded { location, database: Mutex::default() }) })
     }
 
-    /// A new connection for querying the store. Drop it before the store, or the file stays open.
+    /// A new connection for querying a DuckDB store. Drop it before the store, or the file stays open.
     pub fn connect(&self) -> Result<duckdb::Connection> {
-        self.database(false, &Cancel::default())?.connect()
+        match &self.kind {
+            Kind::DuckDb(embedded) => embedded.database(false, &Cancel::default())?.connect(),
+            Kind::Postgres(_) => Err(Error::usage("a PostgreSQL store is queried with a PostgreSQL client")),
+        }
     }
+}
 
+impl Embedded {
     /// A `read_only` database is not kept, since a later copy would need to write.
     pub(super) fn database(&self, read_only: bool, cancel: &Cancel) -> Result<Arc<Database>> {
         let mut kept = self.database.lock();
@@ -53,12 +74,15 @@ impl Store {
 
 impl fmt::Display for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.location.fmt(f)
+        match &self.kind {
+            Kind::DuckDb(embedded) => embedded.location.fmt(f),
+            Kind::Postgres(store) => store.fmt(f),
+        }
     }
 }
 
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Store").field(&self.location).finish()
+        f.debug_tuple("Store").field(&self.to_string()).finish()
     }
 }

@@ -1,11 +1,12 @@
 //! The command line.
 
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand};
-use decant::{Cast, ColumnName, CopyOptions, Deletes, FetchSize, LoadMode, PageReadSetup, ReadMode};
+use decant::{Analyze, ColumnName, Constraints, CopyOptions, Deletes, FetchSize, LoadMode, PageReadSetup, ReadMode};
 
 /// Copies PostgreSQL tables into reporting stores, fast and exactly.
 #[derive(Parser)]
@@ -72,6 +73,44 @@ pub struct CopyArgs {
     /// Ignore the chunks that an interrupted copy left
     #[arg(long, help_heading = "Safety")]
     restart_all: bool,
+    /// Bad rows to set aside before a table fails
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Safety")]
+    max_rejects: u64,
+    /// Where to write those rows
+    #[arg(long, value_name = "FOLDER", default_value_os_t = CopyOptions::default().reject_dir, help_heading = "Safety")]
+    reject_dir: PathBuf,
+    /// Leave the staged rows in the target until the table's next load
+    #[arg(long, help_heading = "Safety")]
+    keep_staging: bool,
+
+    /// Declare or mark an index: [unique] [etl|query] [rebuild] [NAME] [(COLS)]. Can be repeated
+    #[arg(long, value_name = "INDEX", help_heading = "Indexes")]
+    index: Vec<String>,
+    /// Create the source's indexes too
+    #[arg(long, help_heading = "Indexes")]
+    copy_indexes: bool,
+    /// Index builds at once, for each table
+    #[arg(long, value_name = "N", default_value_t = CopyOptions::default().index_jobs, help_heading = "PostgreSQL targets")]
+    index_jobs: usize,
+    /// Index builds at once, for all tables
+    #[arg(long, value_name = "N", default_value_t = CopyOptions::default().total_index_jobs, help_heading = "PostgreSQL targets")]
+    total_index_jobs: usize,
+    /// The indexes' tablespace, by default or for one --table-type. Can be repeated
+    #[arg(long, value_name = "[TYPE=]NAME", help_heading = "PostgreSQL targets")]
+    index_tablespace: Vec<String>,
+    /// A word such as fact, which chooses among the tablespaces
+    #[arg(long, value_name = "TYPE", help_heading = "PostgreSQL targets")]
+    table_type: Option<String>,
+    /// How foreign keys and checks come back after a bulk load
+    #[arg(long, value_enum, default_value = "validate", help_heading = "PostgreSQL targets", ignore_case = true)]
+    constraints: Constraints,
+    /// When to gather statistics
+    #[arg(long, value_enum, default_value = "auto", help_heading = "PostgreSQL targets", ignore_case = true)]
+    analyze: Analyze,
+    /// Make tables unlogged, so that a crash of the target empties them
+    #[arg(long, help_heading = "PostgreSQL targets")]
+    unlogged: bool,
+
     /// How to read the source
     #[arg(long, value_enum, default_value = "auto", help_heading = "Tuning", ignore_case = true)]
     read: ReadMode,
@@ -93,7 +132,7 @@ pub struct VerifyArgs {
 pub struct SharedArgs {
     /// A libpq URL or key-value string. PG* variables and ~/.pgpass apply as in psql
     pub source: String,
-    /// PATH.duckdb, duckdb:PATH or duckdb::memory:
+    /// PATH.duckdb, duckdb:PATH, duckdb::memory: or a postgres:// URL
     pub target: String,
     /// NAME, SCHEMA.NAME, a glob, or FROM=TO [default: every table]
     #[arg(value_name = "TABLE")]
@@ -168,9 +207,27 @@ pub struct SharedArgs {
 
 impl CopyArgs {
     pub fn options(&self) -> decant::Result<CopyOptions> {
-        let CopyArgs { mode, together, restart_all, read, dry_run, .. } = *self;
-        let watermark = self.watermark.as_deref().map(str::parse).transpose()?;
-        Ok(CopyOptions { mode, watermark, together, restart_all, read, dry_run, ..self.shared.options()? })
+        Ok(CopyOptions {
+            mode: self.mode,
+            watermark: self.watermark.as_deref().map(str::parse).transpose()?,
+            together: self.together,
+            restart_all: self.restart_all,
+            max_rejects: self.max_rejects,
+            reject_dir: self.reject_dir.clone(),
+            keep_staging: self.keep_staging,
+            indexes: parse_each(&self.index)?,
+            copy_indexes: self.copy_indexes,
+            index_jobs: self.index_jobs,
+            total_index_jobs: self.total_index_jobs,
+            index_tablespaces: parse_each(&self.index_tablespace)?,
+            table_type: self.table_type.clone(),
+            constraints: self.constraints,
+            analyze: self.analyze,
+            unlogged: self.unlogged,
+            read: self.read,
+            dry_run: self.dry_run,
+            ..self.shared.options()?
+        })
     }
 }
 
@@ -181,7 +238,7 @@ impl SharedArgs {
             filter: self.filter.clone(),
             columns: column_names(&self.columns)?,
             exclude: column_names(&self.exclude)?,
-            casts: self.cast.iter().map(|cast| cast.parse::<Cast>()).collect::<decant::Result<_>>()?,
+            casts: parse_each(&self.cast)?,
             truncate: self.truncate,
             allow_empty: self.allow_empty,
             allow_row_security: self.allow_row_security,
@@ -207,4 +264,8 @@ impl SharedArgs {
 
 fn column_names(lists: &[String]) -> decant::Result<Vec<ColumnName>> {
     Ok(lists.iter().map(|list| ColumnName::parse_list(list)).collect::<decant::Result<Vec<_>>>()?.concat())
+}
+
+fn parse_each<T: FromStr<Err = decant::Error>>(typed: &[String]) -> decant::Result<Vec<T>> {
+    typed.iter().map(|text| text.parse()).collect()
 }

@@ -1,7 +1,7 @@
 //! Reports as text.
 
 use decant::{
-    DifferenceKind, Error, Latency, Mode, ReadPath, Report, Status, TableReport, TableVerification, ThreadReport,
+    DifferenceKind, Error, Latency, Mode, ReadPath, Report, Status, Step, TableReport, TableVerification, ThreadReport,
     Verdict,
 };
 use indicatif::HumanCount;
@@ -20,7 +20,9 @@ fn heading(source: &str, target: &str) -> String {
 
 /// How a table ended, with its statistics.
 pub fn table(table: &TableReport, store: &str) -> String {
-    let unchanged = format!("{} in {store} is unchanged.", table.target);
+    let state =
+        if table.has_done(Step::Publish) { "has the new rows, and the next run does the rest" } else { "is unchanged" };
+    let unchanged = format!("{} in {store} {state}.", table.target);
     match &table.error {
         Some(_) if table.status == Status::Interrupted => return format!("{}: interrupted; {unchanged}", table.source),
         Some(error) => return format!("error: {}: {error}{}\n  {unchanged}", table.source, hint(error)),
@@ -57,7 +59,15 @@ pub fn table(table: &TableReport, store: &str) -> String {
         heading(&table.source, &table.target),
         table.seconds
     )];
+    lines.extend(
+        table
+            .reject_file
+            .iter()
+            .map(|file| format!("  {} row(s) rejected: see {}", HumanCount(table.rows_rejected), file.display())),
+    );
     lines.extend(table.reasons.iter().map(|reason| format!("  - {reason}")));
+    let steps: Vec<_> = table.steps.iter().map(|done| format!("{} {:.2} s", done.step, done.seconds)).collect();
+    lines.push(format!("  steps: {}", steps.join(", ")));
     if table.rows_read == 0 {
         return lines.join("\n");
     }

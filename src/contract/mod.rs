@@ -14,6 +14,6 @@ pub use source::{
     SourceTable, Subset, Survey,
 };
 pub use target::{
-    Applied, ChunkSink, Commit, Existing, Inspection, Load, LoadPlan, LoadSpec, Loaded, Mark, Method, Removal, Target,
-    TargetProfile,
+    ABANDONED_DAYS, Applied, BadKey, ChunkSink, Commit, Existing, Inspection, Load, LoadPlan, LoadSpec, Loaded, Mark,
+    Method, Removal, Target, TargetProfile,
 };

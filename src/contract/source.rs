@@ -4,8 +4,8 @@ use arrow_array::RecordBatch;
 
 use super::{Comparison, Digests};
 use crate::model::{
-    Cancel, Chunk, Column, CopyOptions, Extent, Key, KeyId, KeyRanges, PageCounts, ReadPath, Receipt, Result, Segment,
-    TableName,
+    Cancel, Chunk, Column, CopyOptions, Extent, Index, Key, KeyId, KeyRanges, PageCounts, ReadPath, Receipt, Result,
+    Segment, TableName,
 };
 
 /// A database at one point in time.
@@ -16,6 +16,9 @@ pub trait Source: Sync {
 
     /// Tells this table from every other, in any database.
     fn origin(&self, table: &TableName) -> String;
+
+    /// Where the table is, in the words of [`Inspection::locations`](super::Inspection::locations).
+    fn location(&self, table: &TableName) -> String;
 
     /// Describes a table. Its own queries may use up to `readers` connections.
     ///
@@ -56,8 +59,13 @@ pub trait SourceTable: Sync {
     fn mark(&self) -> Result<Option<String>>;
 
     /// Finds the rows that may have changed since `mark`. The inner `Err` says why that can't be done, or why it was
-    /// given up on finding more than `worthwhile_share` of the rows changed.
-    fn changes(&self, mark: &str, worthwhile_share: Option<f64>) -> Result<Result<Changes<Self::Scan>, String>>;
+    /// given up on finding more than `worthwhile_share` of the rows changed. Rows with the keys `also` count as changed.
+    fn changes(
+        &self,
+        mark: &str,
+        also: &[KeyId],
+        worthwhile_share: Option<f64>,
+    ) -> Result<Result<Changes<Self::Scan>, String>>;
 
     /// Counts the rows in some thousands of ranges of the key's `ranged_by` column.
     fn count_ranges(&self, column: &str) -> Result<RangeCounts>;
@@ -126,6 +134,10 @@ pub struct Description {
     pub fingerprint: String,
     pub columns: Vec<Column>,
     pub key: Option<Key>,
+    /// The primary key, if it holds for the rows and columns that are copied.
+    pub primary_key: Vec<String>,
+    /// The other indexes on those columns, if the options ask for them.
+    pub indexes: Vec<Index>,
     /// The watermark column, if one was named.
     pub watermark: Option<String>,
     /// Whether a row can enter or leave the table's selection only by being written.

@@ -3,7 +3,12 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{ChunkStream, Comparison, Digests};
-use crate::model::{Column, KeyId, KeyRanges, Receipt, Result, Selection, TargetName};
+use crate::model::{
+    Analyze, Column, Constraints, Error, IndexPlan, KeyId, KeyRanges, Receipt, Reject, Result, Selection, Step,
+    TargetName,
+};
+
+pub const ABANDONED_DAYS: u32 = 7;
 
 /// A reporting store.
 pub trait Target: Sync {
@@ -15,6 +20,14 @@ pub trait Target: Sync {
 
     /// Two names with the same identity mean the same table.
     fn identity(&self, table: &TargetName) -> String;
+
+    /// Pairs of positions in `tables`, of those that a foreign key joins. They are published in one step.
+    fn joined(&self, _tables: &[&TargetName]) -> Result<Vec<(usize, usize)>> {
+        Ok(Vec::new())
+    }
+
+    /// The names of a table's indexes, those that wait to be rebuilt included.
+    fn index_names(&self, table: &TargetName) -> Result<Vec<String>>;
 
     /// What stands under this name now.
     fn inspect(&self, table: &TargetName) -> Result<Inspection>;
@@ -29,11 +42,15 @@ pub trait Target: Sync {
 
     /// Makes the rows and marks of all these loads visible in one step. After an error, every table is as it was.
     ///
-    /// A merge that changes neither a row nor the mark writes nothing.
+    /// A merge that changes neither a row nor the mark writes nothing. Rows that a table refuses are left out, up to
+    /// its spec's `max_rejects`.
     fn publish(&self, loads: &[(&Self::Load<'_>, &Commit)]) -> Result<Vec<Applied>>;
 
     /// The inner `Err` names a difference that leaves no rows to compare, such as a missing column.
     fn digests(&self, table: &TargetName, comparison: &Comparison) -> Result<Result<impl Digests, String>>;
+
+    /// Clears away what loads leave behind, such as staging that no copy has come back to for [`ABANDONED_DAYS`].
+    fn tidy(&self) -> Result<()>;
 }
 
 pub trait ChunkSink: Sync {
@@ -60,8 +77,8 @@ pub trait Load: ChunkSink + Send {
     /// A place for the source's keys, which lasts as long as the load.
     fn collect_keys(&mut self) -> Result<&impl ChunkSink>;
 
-    /// Describes a key that is repeated or has a NULL, among the collected keys or else the staged rows.
-    fn find_bad_key(&self) -> Result<Option<String>>;
+    /// A key that is repeated or has a NULL, among the collected keys or else the staged rows.
+    fn find_bad_key(&self) -> Result<Option<BadKey>>;
 
     /// Up to `most` of the collected keys that neither the table nor staging has.
     fn missing_keys(&self, most: usize) -> Result<Vec<KeyId>>;
@@ -71,6 +88,22 @@ pub trait Load: ChunkSink + Send {
 
     /// Those rows counted by `column >> shift`.
     fn count_ranges(&self, column: &str, shift: u32) -> Result<HashMap<i64, u64>>;
+
+    /// Does one of the index steps, or analyzes, in staging. `false` if that can't be done before publishing.
+    fn prepare(&self, _step: Step) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// After publishing, does what is left of such a step. `false` if there was nothing. An error leaves the new
+    /// rows, and the next load does the rest.
+    fn complete(&self, step: Step) -> Result<bool>;
+}
+
+pub struct BadKey {
+    /// The start of each, with commas between them.
+    pub values: String,
+    pub rows: u64,
+    pub has_null: bool,
 }
 
 /// What the engine's decisions need to know about a target.
@@ -87,6 +120,8 @@ pub struct Inspection {
     pub existing: Option<Existing>,
     /// The columns of a load that was begun and not published.
     pub staged_columns: Option<Vec<Column>>,
+    /// The tables that loading would write to, each as its running server, database and name, if a source could be one.
+    pub locations: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -106,6 +141,13 @@ pub struct Loaded {
     pub mark: Mark,
 }
 
+impl Loaded {
+    /// Whether a load that changed no row would record just this again.
+    pub fn is(&self, spec: &LoadSpec, mark: &Mark, rows: u64) -> bool {
+        (&self.mark, &self.fingerprint, self.rows) == (mark, &spec.fingerprint, rows)
+    }
+}
+
 /// How a table was last loaded, and from which point in time. Targets store it as JSON.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Mark {
@@ -120,6 +162,19 @@ pub struct Mark {
     /// It has columns that the source no longer does.
     pub has_old_columns: bool,
     pub selection: Selection,
+    /// The keys of the rows that the target refused, which the next load reads again.
+    pub rejected: Vec<KeyId>,
+}
+
+impl Mark {
+    /// The mark to store, once these rows are left out.
+    pub fn without(&self, rejects: &[Reject]) -> Mark {
+        match self.key.is_empty() && !rejects.is_empty() {
+            // With no key, the way to find them again is to read every row.
+            true => Mark { source: None, ..self.clone() },
+            false => Mark { rejected: rejects.iter().map(|reject| reject.id).collect(), ..self.clone() },
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -139,6 +194,23 @@ pub struct LoadSpec {
     pub resume_as: Option<String>,
     /// An estimate, or 0 if there is none.
     pub row_bytes: u64,
+    pub primary_key: Vec<String>,
+    pub indexes: IndexPlan,
+    pub constraints: Constraints,
+    pub analyze: Analyze,
+    pub unlogged: bool,
+    pub max_rejects: u64,
+    pub keep_staging: bool,
+}
+
+impl LoadSpec {
+    /// With no key, the whole row.
+    pub fn identifying_columns(&self) -> Vec<String> {
+        match self.key.is_empty() {
+            true => self.columns.iter().map(|column| column.name.clone()).collect(),
+            false => self.key.clone(),
+        }
+    }
 }
 
 /// What publishing does with the staged rows.
@@ -168,6 +240,19 @@ pub struct Commit {
     pub foreign_rows: u64,
 }
 
+impl Commit {
+    /// Fails unless `rows` is as expected, but for rejected rows, of which the table may keep an older version.
+    pub fn check_rows(&self, rows: u64, applied: &Applied) -> Result<()> {
+        match self.expected_rows {
+            Some(expected) if !(rows..=rows + applied.rejects.len() as u64).contains(&expected) => {
+                Err(Error::refused(format!("the load would leave {rows} rows, where the source has {expected}"))
+                    .with_hint("if the target's table was changed by hand, reload it with --mode full"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Removal {
     Nothing,
@@ -178,11 +263,20 @@ pub enum Removal {
 }
 
 /// What a merge did. `Replace` counts only inserts.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default)]
 pub struct Applied {
     pub inserted: u64,
     pub updated: u64,
     pub deleted: u64,
+    pub rejects: Vec<Reject>,
+    /// What was decided only while publishing.
+    pub reasons: Vec<String>,
+}
+
+impl Applied {
+    pub fn changed_rows(&self) -> u64 {
+        self.inserted + self.updated + self.deleted
+    }
 }
 
 #[derive(Debug, Default)]

@@ -2,3 +2,5 @@
 
 pub mod duckdb;
 pub mod postgres;
+mod records;
+mod refusals;

@@ -66,7 +66,7 @@ pub fn choose<T: SourceTable>(
     let changes = match (forced.or(policy::obstacle_to_changes(options, handles, since)), &last.mark.source) {
         (Some(obstacle), _) => Err(obstacle.to_owned()),
         (None, None) => Err("nothing marks what changed since the last load; a view needs --watermark".to_owned()),
-        (None, Some(mark)) => table.changes(mark, policy::worthwhile_share(options))?,
+        (None, Some(mark)) => table.changes(mark, &last.mark.rejected, policy::worthwhile_share(options))?,
     };
     match changes {
         Ok(Changes { scan, survey, mark, reason }) => {

@@ -8,7 +8,7 @@ use std::iter::Peekable;
 use crossbeam_channel::Sender;
 
 use crate::contract::{Comparison, Digests, RowDigest};
-use crate::model::{Difference, DifferenceKind, Error, KeyId, Result, TableVerification};
+use crate::model::{Difference, DifferenceKind, Error, KeyId, Reject, Result, TableVerification};
 
 const DIFFERENCES_NAMED: usize = 100;
 const DIGESTS_IN_FLIGHT: usize = 4096;
@@ -120,12 +120,12 @@ fn describe(
     let (in_source, in_target) = side_by_side(|| source.details(&ids), || target.details(&ids))?;
     let describe_one = |&Mismatch { id, kind, .. }: &Mismatch| {
         let [ours, theirs] = [&in_source, &in_target].map(|side| side.get(&id.to_string()));
-        let key = comparison.key.iter().zip(&ours.or(theirs)?.key).map(|(name, value)| format!("{name}={value}"));
+
         let values = ours.zip(theirs).into_iter().flat_map(|(ours, theirs)| ours.values.iter().zip(&theirs.values));
         let columns = comparison.columns.iter().zip(values).filter(|(_, (ours, theirs))| ours != theirs);
         Some(Difference {
             kind,
-            key: key.collect::<Vec<_>>().join(", "),
+            key: Reject::key_text(&comparison.key, &ours.or(theirs)?.key),
             columns: columns.map(|(column, _)| column.name.clone()).collect(),
         })
     };

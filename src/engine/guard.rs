@@ -1,7 +1,18 @@
 //! The refusals that keep a load from destroying rows by accident.
 
-use crate::contract::Existing;
+use crate::contract::{Existing, Inspection};
 use crate::model::{CopyOptions, Error, Result, TargetName};
+
+/// Refuses to load a table from itself, or from a table that it shares rows with.
+pub fn check_not_the_source(table: &TargetName, inspection: &Inspection, source: &String) -> Result<()> {
+    match inspection.locations.contains(source) {
+        true => {
+            Err(Error::refused(format!("{table} in the target is the same table as the source, or shares its rows"))
+                .with_hint("copy to another name with FROM=TO"))
+        }
+        false => Ok(()),
+    }
+}
 
 /// Refuses to replace rows that decant did not load from `origin`.
 pub fn check_ownership(table: &TargetName, existing: &Existing, origin: &str, options: &CopyOptions) -> Result<()> {

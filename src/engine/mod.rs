@@ -10,10 +10,11 @@ mod reconcile;
 mod run;
 mod stage;
 mod stats;
+mod steps;
 mod transfer;
 mod verify;
 
-pub use publish::publish;
+pub use publish::load_tables;
 pub use run::{Run, TableJob};
-pub use stage::stage_table;
+
 pub use verify::verify_table;

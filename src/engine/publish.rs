@@ -2,18 +2,42 @@
 
 use std::time::Instant;
 
-use super::stage::Staged;
-use crate::contract::{Load, Target};
-use crate::model::{Error, ErrorKind, Status, TableReport};
+use parking_lot::Mutex;
 
-/// Publishes these tables in one step, or none of them if any has failed.
-pub fn publish<T: Target>(target: &T, tables: Vec<Staged<T::Load<'_>>>) -> Vec<TableReport> {
+use super::run::{Run, TableJob};
+use super::stage::{Staged, stage_table};
+use crate::contract::{Applied, Source, Target};
+use crate::model::{Error, ErrorKind, Result, Status, Step, TableReport, parallel_map};
+
+/// Stages these tables and publishes them in one step. With `--together`, one that fails holds back the others.
+pub fn load_tables<S: Source, T: Target>(run: &Run<S, T>, jobs: &[&TableJob]) -> Result<Vec<TableReport>> {
+    let mut retries = 0;
+    loop {
+        let staged = parallel_map(jobs, run.budget.jobs, |job| Ok(stage_table(run, job)))?;
+        let was_ready: Vec<_> = staged.iter().map(|table| table.ready.is_some()).collect();
+        let reports = publish(run, staged)?;
+        // Whether or not the commit landed, loading again ends with the same rows.
+        let passing = reports.iter().zip(was_ready).find_map(|(report, was_ready)| {
+            Some((report, report.error.as_ref().filter(|error| was_ready && error.kind() == ErrorKind::Passing)?))
+        });
+        match passing {
+            Some((report, error)) if run.wait_to_retry(&report.source, error, &mut retries).is_ok() => {}
+            _ => return Ok(reports),
+        }
+    }
+}
+
+pub(super) fn publish<S: Source, T: Target>(
+    run: &Run<S, T>,
+    tables: Vec<Staged<T::Load<'_>>>,
+) -> Result<Vec<TableReport>> {
     let started = Instant::now();
     let failed = tables.iter().find_map(|table| Some((&table.report.source, table.report.error.as_ref()?)));
+    let failed = failed.filter(|_| run.options.together);
     let loads: Vec<_> =
         tables.iter().filter_map(|table| table.ready.as_ref()).map(|(load, commit)| (load, commit)).collect();
     // Tables that only waited for another keep what they staged, for the next attempt.
-    let keeps_staging = failed.is_some() && target.profile().durable;
+    let keeps_staging = failed.is_some() && run.target.profile().durable;
     let mut outcome = match failed {
         Some((source, error)) => {
             let kind =
@@ -24,26 +48,45 @@ pub fn publish<T: Target>(target: &T, tables: Vec<Staged<T::Load<'_>>>) -> Vec<T
             ))
         }
         None if loads.is_empty() => Ok(Vec::new().into_iter()),
-        None => target.publish(&loads).map(Vec::into_iter),
+        None => run.target.publish(&loads).map(Vec::into_iter),
     };
-    let finish = |Staged { mut report, ready }: Staged<T::Load<'_>>| {
-        let Some((load, _)) = ready else { return report };
+
+    let settle = |Staged { mut report, ready }| {
+        let Some((load, _)) = ready else { return (report, None) };
         match &mut outcome {
             Ok(applied) => {
-                let applied = applied.next().unwrap_or_default();
-                (report.rows_inserted, report.rows_updated, report.rows_deleted) =
-                    (applied.inserted, applied.updated, applied.deleted);
-                report.status = Status::Completed;
+                count(&mut report, applied.next().unwrap_or_default());
+                run.finish_step(Step::Publish, started, &mut report);
+                return (report, Some(load));
             }
+            Err(error) if keeps_staging => report.fail(error.clone()),
             Err(error) => {
+                run.give_up(load, error);
                 report.fail(error.clone());
-                if !keeps_staging {
-                    let _ = load.discard();
-                }
             }
         }
-        report.seconds += started.elapsed().as_secs_f64();
-        report
+        (report, None)
     };
-    tables.into_iter().map(finish).collect()
+    let tables: Vec<_> = tables.into_iter().map(settle).map(Mutex::new).collect();
+    parallel_map(&tables, run.budget.jobs, |table| {
+        let (mut report, load) = std::mem::take(&mut *table.lock());
+        if let Some(error) = load.and_then(|load| run.complete(&load, &mut report).err()) {
+            report.fail(error);
+        }
+        report.seconds += started.elapsed().as_secs_f64();
+        Ok(report)
+    })
+}
+
+fn count(report: &mut TableReport, Applied { inserted, updated, deleted, rejects, reasons }: Applied) {
+    (report.rows_inserted, report.rows_updated, report.rows_deleted) = (inserted, updated, deleted);
+    report.rows_rejected = rejects.len() as u64;
+    // A rejected row counts as read by this attempt, also if an earlier one staged it.
+    let from_earlier = report.rows_rejected.saturating_sub(report.rows_written);
+    report.rows_resumed -= from_earlier;
+    report.rows_read += from_earlier;
+    report.rows_written -= report.rows_rejected - from_earlier;
+    report.rejects = rejects;
+    report.reasons.extend(reasons);
+    report.status = Status::Completed;
 }

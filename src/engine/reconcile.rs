@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::run::Run;
 use super::transfer::next_chunk;
-use crate::contract::{Load, RangeCounts, Removal, Source, SourceTable, Subset, Survey, Target};
+use crate::contract::{BadKey, Load, RangeCounts, Removal, Source, SourceTable, Subset, Survey, Target};
 use crate::model::{Error, ErrorKind, Key, KeyId, KeyRanges, Result, TableReport};
 
 /// What is known before any keys are compared.
@@ -102,8 +102,9 @@ impl<S: Source, T: Target> Run<'_, S, T> {
 /// The error for a key that is repeated or has a NULL, if there is one.
 pub(super) fn check_key(key: &Key, load: &impl Load) -> Result<Option<Error>> {
     let problem = if key.enforced { None } else { load.find_bad_key()? };
-    Ok(problem.map(|problem| {
-        Error::new(ErrorKind::Value, format!("the key {problem}"))
+    Ok(problem.map(|BadKey { values, rows, has_null }| {
+        let problem = if has_null { "holds a NULL".to_owned() } else { format!("is in {rows} rows of the source") };
+        Error::new(ErrorKind::Value, format!("the key ({}) = ({values}) {problem}", key.columns.join(", ")))
             .with_hint("name columns that are unique and never NULL with --key")
     }))
 }

@@ -1,7 +1,9 @@
 //! What the tables of one command share, and how an attempt at one is repeated.
 
+use std::fmt::Display;
+
 use crate::contract::{Inspection, Loaded, Measure, Source, Target};
-use crate::model::{Cancel, CopyOptions, ErrorKind, Event, LoadMode, Observer, Result, TableName, TargetName};
+use crate::model::{Cancel, CopyOptions, Error, ErrorKind, Event, LoadMode, Observer, Result, TableName, TargetName};
 use crate::policy::{self, Budget, Tuning};
 
 pub struct Run<'a, S, T> {
@@ -36,17 +38,20 @@ impl<'a, S: Source, T: Target> Run<'a, S, T> {
                 ErrorKind::Passing if self.source.check_snapshot().is_err() => {
                     return Err(error.with_kind(ErrorKind::SnapshotLost));
                 }
-                ErrorKind::Passing if retries < self.options.retries => {
-                    retries += 1;
-                    (self.observer)(Event::Notice(&format!(
-                        "{}: {error}; retry {retries} of {}",
-                        job.source, self.options.retries
-                    )));
-                    self.cancel.sleep(policy::backoff(retries))?;
-                }
+                ErrorKind::Passing => self.wait_to_retry(&job.source, &error, &mut retries)?,
                 _ => return Err(error),
             }
         }
+    }
+
+    /// Announces the next retry and pauses before it. Returns `error` if there are none left.
+    pub(super) fn wait_to_retry(&self, table: &impl Display, error: &Error, retries: &mut u32) -> Result<()> {
+        if *retries == self.options.retries {
+            return Err(error.clone());
+        }
+        *retries += 1;
+        (self.observer)(Event::Notice(&format!("{table}: {error}; retry {retries} of {}", self.options.retries)));
+        self.cancel.sleep(policy::backoff(*retries))
     }
 
     /// The record of the target's table, if decant loaded it from this job's source.

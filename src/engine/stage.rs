@@ -10,7 +10,7 @@ use crate::contract::{
     Commit, Description, Existing, Inspection, Load, LoadSpec, Loaded, Mark, Measure, Method, Removal, Scan, Source,
     SourceTable, Target,
 };
-use crate::model::{Column, CopyOptions, ErrorKind, LoadMode, Result, TableReport, short_digest};
+use crate::model::{Column, CopyOptions, LoadMode, Result, Step, TableReport, short_digest};
 use crate::policy;
 
 /// A merge of fewer rows is over too soon for a restart to gain from what it staged.
@@ -80,6 +80,7 @@ impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
         report: &mut TableReport,
     ) -> Result<Outcome<T::Load<'a>>> {
         let Attempt { run, job, inspection } = self;
+        guard::check_not_the_source(&job.target, inspection, &run.source.location(&job.source))?;
         let origin = run.source.origin(&job.source);
         self.existing()
             .map_or(Ok(()), |existing| guard::check_ownership(&job.target, existing, &origin, run.options))?;
@@ -102,7 +103,7 @@ impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
             resume_as: (approach.method == Method::Replace || is_large).then_some(resume_as),
             row_bytes: policy::row_bytes(&scan.segments),
             may_discard: run.options.truncate,
-            ..load_spec(job, origin, description, approach.method.clone())
+            ..load_spec(job, origin, description, approach.method.clone(), run.options)
         };
         let plan = run.target.plan(&spec)?;
         report.reasons.extend(plan.reasons);
@@ -115,22 +116,25 @@ impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
                 .map(|()| Outcome::Planned);
         }
 
+        let started = Instant::now();
         let mut load = run.target.open(&spec)?;
         if std::mem::take(restart_all) && load.is_resumed() {
             load.discard()?;
             load = run.target.open(&spec)?;
             report.reasons.push("resume: no, as --restart-all was given".to_owned());
         }
-        match self.fill(&table, approach, &mut load, report) {
+        let filled = self.fill(&table, approach, &mut load, report).and_then(|filled| {
+            if filled.is_ok() {
+                run.finish_step(Step::Load, started, report);
+                run.prepare(&load, report)?;
+            }
+            Ok(filled)
+        });
+        match filled {
             Ok(Ok(commit)) => Ok(Outcome::Ready(load, Box::new(commit))),
             Ok(Err(why)) => load.discard().map(|()| Outcome::ReadEverything(why)),
             Err(error) => {
-                let resumable = matches!(error.kind(), ErrorKind::Passing | ErrorKind::SnapshotLost)
-                    || error.kind() == ErrorKind::Interrupted && run.target.profile().durable;
-                if !resumable {
-                    // The error at hand matters more than a failure to tidy up, and the next load tidies up too.
-                    let _ = load.discard();
-                }
+                run.give_up(load, &error);
                 Err(error)
             }
         }
@@ -203,7 +207,14 @@ impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
 }
 
 /// The spec of a load that is not resumed.
-pub(super) fn load_spec(job: &TableJob, origin: String, description: &Description, method: Method) -> LoadSpec {
+pub(super) fn load_spec(
+    job: &TableJob,
+    origin: String,
+    description: &Description,
+    method: Method,
+    options: &CopyOptions,
+) -> LoadSpec {
+    let names: Vec<_> = description.columns.iter().map(|column| column.name.clone()).collect();
     LoadSpec {
         target: job.target.clone(),
         origin,
@@ -218,6 +229,13 @@ pub(super) fn load_spec(job: &TableJob, origin: String, description: &Descriptio
         may_discard: false,
         resume_as: None,
         row_bytes: 0,
+        primary_key: description.primary_key.clone(),
+        indexes: policy::plan_indexes(options, &job.source, &job.target, &names, &description.indexes),
+        constraints: options.constraints,
+        analyze: options.analyze,
+        unlogged: options.unlogged,
+        max_rejects: options.max_rejects,
+        keep_staging: options.keep_staging,
     }
 }
 
@@ -236,6 +254,7 @@ pub(super) fn commit(
         appended: options.mode == LoadMode::Append,
         has_old_columns: last.is_some_and(|last| last.mark.has_old_columns || last.columns.iter().any(is_dropped)),
         selection: options.selection(),
+        rejected: Vec::new(),
     };
     let foreign_rows = last.filter(|_| options.keeps_rows()).map_or(0, |last| target_rows.saturating_sub(last.rows));
     Commit { mark, removal: Removal::Nothing, expected_rows: None, foreign_rows }

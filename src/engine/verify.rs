@@ -4,10 +4,11 @@ use std::time::Instant;
 
 use super::approach::check_kept_rows_can_be_recognised;
 use super::compare::{Mismatch, compare};
+use super::guard;
+use super::publish::publish;
 use super::reconcile::check_key;
 use super::run::{Run, TableJob};
 use super::stage::{Staged, commit, load_spec, stage_for};
-use super::{guard, publish};
 use crate::contract::{Commit, Comparison, Inspection, Measure, Method, Removal, Source, SourceTable, Subset, Target};
 use crate::model::{
     CopyOptions, Deletes, Error, KeyId, LoadMode, ReadMode, Result, TableReport, TableVerification, Verdict,
@@ -64,6 +65,7 @@ fn verify<S: Source, T: Target>(
         return Ok(Verdict::Different);
     }
 
+    guard::check_not_the_source(&job.target, inspection, &run.source.location(&job.source))?;
     let last = run.last_load(job, inspection);
     if let Some(last) = last.filter(|_| run.options.keeps_rows()) {
         check_kept_rows_can_be_recognised(table.description(), last)?;
@@ -92,7 +94,7 @@ fn verify<S: Source, T: Target>(
             stage_for(&Run { options: &replacing, ..*run }, job, Some("it is being repaired"))
         }
     };
-    for loaded in publish(run.target, vec![staged]) {
+    for loaded in publish(run, vec![staged])? {
         report.rows_written = loaded.rows_written;
         loaded.error.map_or(Ok(()), Err)?;
     }
@@ -149,7 +151,7 @@ fn stage_rows<'a, S: Source, T: Target>(
     });
 
     let method = if updates { Method::Upsert { skip_equal: false } } else { Method::InsertAll };
-    let spec = load_spec(job, run.source.origin(&job.source), description, method);
+    let spec = load_spec(job, run.source.origin(&job.source), description, method, run.options);
     run.target.plan(&spec)?;
     let load = run.target.open(&spec)?;
     let rows_written =

@@ -1,4 +1,4 @@
-use super::TableReport;
+use super::{Step, TableReport};
 
 /// Something that happened during a copy. Tables are known by their target names.
 #[derive(Debug, Clone, Copy)]
@@ -19,6 +19,18 @@ pub enum Event<'a> {
         table: &'a str,
         /// The rows handed to the target so far.
         rows: u64,
+    },
+    /// A step finished. One that was done in staging can come again, if the table then had to be refilled.
+    Step {
+        /// The table.
+        table: &'a str,
+        /// The step.
+        step: Step,
+    },
+    /// The rows are published, with their unique and ETL indexes. Query indexes and analyzing may follow.
+    Ready {
+        /// The table.
+        table: &'a str,
     },
     /// A table completed or failed.
     Finished(&'a TableReport),

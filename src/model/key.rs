@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// The columns that tell a table's rows apart.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Key {
@@ -13,7 +15,8 @@ pub struct Key {
 }
 
 /// The MD5 of a key's canonical text, which every database can compute alike. See `docs/verify.md`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct KeyId(pub [u8; 16]);
 
 impl KeyId {
@@ -29,6 +32,21 @@ impl KeyId {
 impl fmt::Display for KeyId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+impl From<KeyId> for String {
+    fn from(id: KeyId) -> String {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for KeyId {
+    type Error = super::Error;
+
+    fn try_from(hex: String) -> super::Result<Self> {
+        let number = u128::from_str_radix(&hex, 16).map_err(|_| super::Error::database("a key's id is malformed"))?;
+        Ok(KeyId(number.to_be_bytes()))
     }
 }
 

@@ -140,6 +140,11 @@ impl ColumnName {
         })
     }
 
+    /// Whether it is `name`, in a database that ignores case.
+    pub(crate) fn is_like(&self, name: &str) -> bool {
+        self.folded.eq_ignore_ascii_case(name)
+    }
+
     /// Like [`find`](Self::find), where the column must exist. `option` is where the user named it.
     pub(crate) fn require<S: AsRef<str>>(&self, names: &[S], option: &str) -> Result<usize> {
         self.find(names).ok_or_else(|| {

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::name::{refuse_connection_string, split_unquoted};
-use super::{ColumnName, Error, LogicalType, Result};
+use super::{ColumnName, Error, IndexSpec, KeyId, LogicalType, Result, Tablespace};
 
 const MAX_THREADS: usize = 256;
 const MIN_MEMORY: ByteSize = ByteSize::mib(64);
@@ -44,6 +44,34 @@ pub struct CopyOptions {
     pub allow_empty: bool,
     /// Copies only the rows that row security shows, where the default is to fail.
     pub allow_row_security: bool,
+    /// Bad rows to set aside before a table fails.
+    pub max_rejects: u64,
+    /// The folder of the reject files.
+    pub reject_dir: PathBuf,
+    /// `--index`: indexes to create, or marks on existing ones.
+    pub indexes: Vec<IndexSpec>,
+    /// Creates the source's indexes too.
+    pub copy_indexes: bool,
+    /// Whether a merge drops and rebuilds the indexes that are marked `rebuild`. Plans turn it off by a heuristic.
+    pub rebuild_indexes: bool,
+    /// Index builds at once, for each table.
+    pub index_jobs: usize,
+    /// Index builds at once, for all the tables in a store.
+    pub total_index_jobs: usize,
+    /// `--index-tablespace`: where indexes are stored.
+    pub index_tablespaces: Vec<Tablespace>,
+    /// A word such as `fact`, which chooses among the tablespaces.
+    pub table_type: Option<String>,
+    /// How foreign keys and checks come back after a bulk load.
+    pub constraints: Constraints,
+    /// When the target's statistics are gathered.
+    pub analyze: Analyze,
+    /// Makes PostgreSQL tables unlogged, so that a crash of the target empties them.
+    pub unlogged: bool,
+    /// Publishes before building query indexes and analyzing, as a plan does where a successor waits.
+    pub publish_early: bool,
+    /// Leaves the staged rows in the target until the table's next load.
+    pub keep_staging: bool,
     /// The read path.
     pub read: ReadMode,
     /// Tables at once.
@@ -87,6 +115,20 @@ impl Default for CopyOptions {
             truncate: false,
             allow_empty: false,
             allow_row_security: false,
+            max_rejects: 0,
+            reject_dir: ".decant/rejects".into(),
+            indexes: Vec::new(),
+            copy_indexes: false,
+            rebuild_indexes: true,
+            index_jobs: 2,
+            total_index_jobs: 4,
+            index_tablespaces: Vec::new(),
+            table_type: None,
+            constraints: Constraints::Validate,
+            analyze: Analyze::Auto,
+            unlogged: false,
+            publish_early: false,
+            keep_staging: false,
             read: ReadMode::Auto,
             jobs: None,
             readers: None,
@@ -132,10 +174,17 @@ impl CopyOptions {
 
     pub(crate) fn validate(&self) -> Result<()> {
         let require = |holds: bool, message: String| if holds { Ok(()) } else { Err(Error::usage(message)) };
-        for (option, count) in [("--jobs", self.jobs), ("--readers", self.readers), ("--writers", self.writers)] {
+        for (option, count) in [
+            ("--jobs", self.jobs),
+            ("--readers", self.readers),
+            ("--writers", self.writers),
+            ("--index-jobs", Some(self.index_jobs)),
+            ("--total-index-jobs", Some(self.total_index_jobs)),
+        ] {
             let in_range = count.is_none_or(|count| (1..=MAX_THREADS).contains(&count));
             require(in_range, format!("{option} must be from 1 to {MAX_THREADS}"))?;
         }
+        require(self.max_rejects <= KeyId::MOST as u64, format!("--max-rejects must be at most {}", KeyId::MOST))?;
         require(self.batch_size != Some(0), "--batch-size must be at least 1".into())?;
         require(self.chunk_size != Some(0), "--chunk-size must be at least 1".into())?;
         let empty_fetch = matches!(self.fetch_size, Some(FetchSize::Rows(0) | FetchSize::Bytes(0)));
@@ -184,6 +233,28 @@ pub enum Deletes {
     Mirror,
     /// They stay. Needs a key.
     Keep,
+}
+
+/// How foreign keys and checks come back after a bulk load.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Constraints {
+    /// The rows are checked before they are published.
+    #[default]
+    Validate,
+    /// As NOT VALID: only later writes are checked.
+    NotValid,
+}
+
+/// When a PostgreSQL target's statistics are gathered.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Analyze {
+    /// After a full load, or a merge that changes over a tenth of the rows.
+    #[default]
+    Auto,
+    /// After every load.
+    Always,
+    /// It is left to the server.
+    Never,
 }
 
 /// Which way rows are read from PostgreSQL.

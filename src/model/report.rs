@@ -1,10 +1,12 @@
 //! What a copy did. These serialise to the document that `--json` prints.
 
+use std::fmt;
 use std::ops::AddAssign;
+use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::{Error, ErrorKind};
+use super::{Error, ErrorKind, IndexKind, Reject};
 
 /// The outcome of a whole copy.
 #[derive(Debug, Clone, Serialize)]
@@ -44,9 +46,9 @@ pub enum Status {
     Planned,
     /// The rows are published.
     Completed,
-    /// See the error. The target's table is unchanged.
+    /// See the error. The target's table is unchanged, unless the steps say that it was published.
     Failed,
-    /// The copy was cancelled. The target's table is unchanged.
+    /// The copy was cancelled, with the same effect as a failure.
     Interrupted,
 }
 
@@ -101,13 +103,20 @@ pub struct TableReport {
     pub rows_updated: u64,
     /// Rows that a merge removed. A full load counts none.
     pub rows_deleted: u64,
-    /// Rows that the target refused. With DuckDB, such a row fails its table instead.
+    /// Rows that the target refused, and that were set aside.
     pub rows_rejected: u64,
+    /// The file that holds those rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reject_file: Option<PathBuf>,
+    #[serde(skip)]
+    pub(crate) rejects: Vec<Reject>,
     /// What page read did.
     #[serde(flatten)]
     pub pages: PageCounts,
-    /// The time from describing the table to publishing it.
+    /// The time from describing the table to its last step.
     pub seconds: f64,
+    /// The steps that finished, in order.
+    pub steps: Vec<StepReport>,
     /// The rate that the readers together reach while they are not waiting for writers.
     pub read_rows_per_s: u64,
     /// The rate that the writers together reach while they are not waiting for readers.
@@ -132,7 +141,62 @@ pub struct TableReport {
     pub error: Option<Error>,
 }
 
+/// A part of a table's load.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Step {
+    /// Reading the rows into staging.
+    Load,
+    /// Building the unique indexes, and those that later tasks need.
+    EtlIndexes,
+    /// Building the indexes that only reports need.
+    QueryIndexes,
+    /// Gathering the target's statistics.
+    Analyze,
+    /// Making the rows visible.
+    Publish,
+}
+
+impl Step {
+    /// The indexes that it builds, if any.
+    pub(crate) fn index_kind(self) -> Option<IndexKind> {
+        match self {
+            Step::EtlIndexes => Some(IndexKind::Etl),
+            Step::QueryIndexes => Some(IndexKind::Query),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Step::Load => "load",
+            Step::EtlIndexes => "unique and ETL indexes",
+            Step::QueryIndexes => "query indexes",
+            Step::Analyze => "analyze",
+            Step::Publish => "publish",
+        })
+    }
+}
+
+/// A step that finished.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[non_exhaustive]
+pub struct StepReport {
+    /// Which.
+    pub step: Step,
+    /// The time that it took.
+    pub seconds: f64,
+}
+
 impl TableReport {
+    /// Whether this step finished.
+    pub fn has_done(&self, step: Step) -> bool {
+        self.steps.iter().any(|done| done.step == step)
+    }
+
     pub(crate) fn fail(&mut self, error: Error) {
         self.status = if error.kind() == ErrorKind::Interrupted { Status::Interrupted } else { Status::Failed };
         self.error = Some(error);

@@ -167,6 +167,27 @@ pub struct Column {
     pub measured: bool,
     #[serde(skip)]
     pub distribution: Option<Distribution>,
+    /// Set where the target is the source's own kind of database.
+    #[serde(skip)]
+    pub native: Option<Native>,
+}
+
+/// A column whose values stay in the database's own binary form, which holds all that its types can.
+///
+/// A batch of such columns has one binary array, of whole rows as the database's bulk loader takes them. Of their
+/// logical types, only the whole numbers mean anything. Type names are the database's own.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Native {
+    /// The column's type in the source, which the target may lack.
+    pub declared: String,
+    /// The built-in type that its values travel as.
+    pub sent_as: String,
+    /// That type, less any length or precision.
+    pub base: String,
+    pub not_null: bool,
+    pub collation: Option<String>,
+    /// The session's settings that a value's text was written under, if it travels as text.
+    pub text_settings: Vec<(String, String)>,
 }
 
 /// The source's estimate of how a column's values are spread, from which a target may choose how to store them.
@@ -179,7 +200,7 @@ pub struct Distribution {
 
 impl Column {
     pub fn new(name: impl Into<String>, ty: LogicalType) -> Column {
-        Column { name: name.into(), ty, measured: false, distribution: None }
+        Column { name: name.into(), ty, measured: false, distribution: None, native: None }
     }
 }
 

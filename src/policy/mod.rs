@@ -3,6 +3,7 @@
 mod bottleneck;
 mod decimal;
 mod filter;
+mod indexes;
 mod mode;
 mod retry;
 mod split;
@@ -11,6 +12,7 @@ mod tuning;
 pub use bottleneck::name_bottleneck;
 pub use decimal::{Digits, fit_decimal};
 pub use filter::is_steady;
+pub use indexes::plan_indexes;
 pub use mode::{Handles, SinceLastLoad, check_mode, obstacle_to_changes, worthwhile_share};
 pub use retry::backoff;
 pub use split::{Cutting, Unit, cut, estimated_rows, row_bytes, split};

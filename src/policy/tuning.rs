@@ -10,6 +10,7 @@ const MIB: u64 = 1 << 20;
 const MAX_AUTO_THREADS: usize = 8;
 const MAX_AUTO_JOBS: usize = 4;
 const MEMORY_PER_WRITER: u64 = 224 * MIB;
+const SERVER_MEMORY: u64 = 160 * MIB;
 /// The program itself, with DuckDB's code.
 const BASE_MEMORY: u64 = 64 * MIB;
 /// With less than this for each writer, DuckDB can't compress a row group of long text.
@@ -48,6 +49,14 @@ impl Budget {
         let target_memory =
             TargetMemory { bytes: usable / 2, first_bytes: usable / 2, writers: (writers * jobs) as u64, is_fixed };
         Budget { cores, jobs, writers, target_memory, batch_memory: usable / 6 / jobs as u64 }
+    }
+
+    /// For a target that is a server, where only batches take our memory.
+    pub fn for_server(options: &CopyOptions, cores: usize, tables: usize) -> Budget {
+        let unlimited = Budget::new(&CopyOptions { memory_limit: None, ..options.clone() }, cores, tables);
+        let jobs = options.jobs.unwrap_or(cores.clamp(2, MAX_AUTO_JOBS)).min(tables).max(1);
+        let usable = options.memory_limit.unwrap_or(SERVER_MEMORY).saturating_sub(BASE_MEMORY).max(BASE_MEMORY);
+        Budget { jobs, batch_memory: usable / 3 / jobs as u64, ..unlimited }
     }
 }
 

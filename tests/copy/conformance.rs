@@ -11,7 +11,7 @@ use fastrand::Rng;
 use crate::support::{Decant, Fault, Proxy, Scene};
 
 pub trait Subject {
-    fn new(scene: &Scene) -> Self;
+    fn new(scene: &Scene<'static>) -> Self;
 
     /// The command's TARGET.
     fn argument(&self) -> String;
@@ -54,11 +54,12 @@ macro_rules! conforms {
 }
 
 conforms!(duckdb_file, super::DuckDbFile);
+conforms!(postgres, super::Postgres);
 
 struct DuckDbFile;
 
 impl Subject for DuckDbFile {
-    fn new(_: &Scene) -> Self {
+    fn new(_: &Scene<'static>) -> Self {
         DuckDbFile
     }
 
@@ -83,6 +84,44 @@ impl Subject for DuckDbFile {
         scene.target_rows(&format!(
             "{staging} UNION ALL SELECT target FROM _decant.receipts UNION ALL SELECT target FROM _decant.loads"
         ))
+    }
+}
+
+struct Postgres(Scene<'static>);
+
+impl Subject for Postgres {
+    fn new(scene: &Scene<'static>) -> Self {
+        Postgres(Scene::store_on(scene.cluster, ""))
+    }
+
+    fn argument(&self) -> String {
+        self.0.url()
+    }
+
+    fn rows(&self, _: &Scene, sql: &str) -> Vec<String> {
+        self.0.rows(sql)
+    }
+
+    fn killed_at(&self, command: Decant, step: u64) -> Decant {
+        command.with_disk_fault("KILL_AT_STEP", step)
+    }
+
+    /// The server's disk is shared, so a trigger raises the error that a full one would.
+    fn filling_up(&self, command: Decant) -> Decant {
+        self.0.sql(
+            "CREATE FUNCTION no_space() RETURNS trigger LANGUAGE plpgsql AS \
+             $$ BEGIN RAISE disk_full USING MESSAGE = 'could not extend file: No space left on device'; END $$; \
+             CREATE TRIGGER no_space AFTER INSERT ON _decant.receipts FOR EACH ROW \
+             WHEN (NEW.chunk > 0 AND current_setting('test.disk', true) = 'full') EXECUTE FUNCTION no_space()",
+        );
+        command.env("PGOPTIONS", "-c test.disk=full")
+    }
+
+    fn leftovers(&self, _: &Scene) -> Vec<String> {
+        self.0.rows(
+            "SELECT relname::text FROM pg_class WHERE relname LIKE '%staging%' UNION ALL SELECT target FROM _decant.receipts \
+             UNION ALL SELECT target FROM _decant.loads UNION ALL SELECT target FROM _decant.saved",
+        )
     }
 }
 

@@ -2,37 +2,10 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::process::Stdio;
 
-use openssl::asn1::Asn1Time;
-use openssl::hash::MessageDigest;
-use openssl::pkey::PKey;
-use openssl::rsa::Rsa;
-use openssl::x509::{X509, X509Name};
-
-use crate::support::{Cluster, Decant, PASSWORD, Scene, Server, free_port, script, wait_until};
+use crate::support::{Cluster, Decant, PASSWORD, Pooler, Scene, certificate, free_port, write_private};
 
 const TABLE: &str = "CREATE TABLE t AS SELECT n FROM generate_series(1, 50000) n";
-
-fn write_private(path: &std::path::Path, contents: impl AsRef<[u8]>) {
-    fs::write(path, contents).unwrap();
-    fs::set_permissions(path, fs::Permissions::from_mode(0o600)).unwrap();
-}
-
-/// A self-signed certificate with only a common name, as PostgreSQL's manual has users make, and its key.
-fn certificate(common_name: &str) -> (Vec<u8>, Vec<u8>) {
-    let key = PKey::from_rsa(Rsa::generate(2048).unwrap()).unwrap();
-    let mut name = X509Name::builder().unwrap();
-    name.append_entry_by_text("CN", common_name).unwrap();
-    let (name, mut certificate) = (name.build(), X509::builder().unwrap());
-    certificate.set_subject_name(&name).unwrap();
-    certificate.set_issuer_name(&name).unwrap();
-    certificate.set_pubkey(&key).unwrap();
-    certificate.set_not_before(&Asn1Time::from_unix(0).unwrap()).unwrap();
-    certificate.set_not_after(&Asn1Time::days_from_now(2).unwrap()).unwrap();
-    certificate.sign(&key, MessageDigest::sha256()).unwrap();
-    (certificate.build().to_pem().unwrap(), key.private_key_to_pem_pkcs8().unwrap())
-}
 
 #[test]
 fn settings_come_from_pairs_variables_files_and_sockets() {
@@ -117,23 +90,8 @@ fn pgbouncer_works_in_transaction_mode_and_keeps_no_setting() {
     let scene = Scene::new(TABLE);
     scene.set_up_page_read();
     scene.vacuum("t");
-    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
-    fs::write(folder.path().join("users"), format!("\"{}\" \"{PASSWORD}\"", scene.name)).unwrap();
-    let settings = format!(
-        "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = \
-         {port}\nunix_socket_dir =\n\
-         auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 2\n",
-        scene.cluster.port
-    );
-    fs::write(folder.path().join("pgbouncer.ini"), settings).unwrap();
-    let program = script("find-program.sh").arg("pgbouncer").stderr(Stdio::inherit()).output().unwrap().stdout;
-    let mut command = std::process::Command::new("sh");
-    command
-        .args(["-c", r#""$@" 2>/dev/null & cat >/dev/null; kill $!"#, "-"])
-        .arg(script("as-server.sh").get_program());
-    command.arg(folder.path()).args([String::from_utf8(program).unwrap().trim(), "pgbouncer.ini"]);
-    let _pooler = Server(command.stdin(Stdio::piped()).spawn().unwrap());
-    wait_until("PgBouncer listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    let Pooler { port, .. } = &Pooler::start(&[&scene], 2);
+    let port = *port;
 
     // There are more readers than the pool has connections.
     for read in ["pages", "copy"] {

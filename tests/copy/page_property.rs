@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use decant::{CopyJob, CopyOptions, FetchSize, PageCounts, ReadMode, ReadPath, Store};
 use fastrand::Rng;
 
-use crate::support::{Cluster, Scene};
+use crate::support::{Cluster, Scene, assert_same_rows};
 
 /// A type, a random value of it, a constant, and its text in the source and in the target, with `@` for the column.
 struct Kind(&'static str, &'static str, &'static str, &'static str, &'static str);
@@ -192,6 +192,14 @@ impl Table<'_> {
         assert!(expected == found, "seed {seed}, {read:?}: {:?}", expected.iter().zip(&found).find(|(a, b)| a != b));
         report.pages
     }
+
+    /// Page read into PostgreSQL builds its rows by other code.
+    fn copy_to_postgres(&self, store: &Scene, seed: u64) {
+        let options = CopyOptions { tables: vec!["t".into()], truncate: true, allow_empty: true, ..Default::default() };
+        let report = CopyJob::new(self.scene.url(), options).run(&Store::new(&store.url()).unwrap());
+        report.and_then(decant::Report::into_result).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        assert_same_rows(self.scene.rows("TABLE t"), store.rows("TABLE t"));
+    }
 }
 
 #[test]
@@ -200,7 +208,7 @@ fn both_read_paths_give_the_servers_own_rows() {
     let cluster = Cluster::start();
     let scene = Scene::on(&cluster, "", "");
     scene.set_up_page_read();
-    let mut pages = PageCounts::default();
+    let (mut pages, store) = (PageCounts::default(), Scene::store_on(&cluster, ""));
     for seed in 0..std::env::var("SEEDS").map_or(30, |seeds| seeds.parse().unwrap()) {
         let mut table = Table {
             scene: &scene,
@@ -220,6 +228,7 @@ fn both_read_paths_give_the_servers_own_rows() {
         if table.random.u8(..3) == 0 {
             table.step();
         }
+        table.copy_to_postgres(&store, seed);
         pages += table.copy_and_compare(ReadMode::Auto, seed);
         table.copy_and_compare(ReadMode::Copy, seed);
     }

@@ -1,9 +1,11 @@
 //! Preloaded into the real `decant` binary by tests, so that the product needs no hooks of its own.
 //!
 //! `KILL_AT_STEP=N` kills it just before or just after a sync: steps 0 and 1 are around the first.
+//! A transaction that writes to a PostgreSQL server counts as a sync too.
 //! `DISK_FULL_AFTER=N` fails each positioned write once N bytes have been written.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -51,4 +53,31 @@ pub unsafe extern "C" fn pwrite(file: c_int, bytes: *const c_void, length: usize
         }
         libc::syscall(libc::SYS_pwrite64, file, bytes, length, offset) as isize
     }
+}
+
+/// Stands in for the C library's.
+///
+/// # Safety
+/// `bytes` must be readable for `length`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn send(socket: c_int, bytes: *const c_void, length: usize, flags: c_int) -> isize {
+    thread_local!(static HAS_WRITTEN: Cell<bool> = const { Cell::new(false) });
+    // SAFETY: the caller vouches for the bytes.
+    let start = String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(bytes.cast(), length.min(200)) });
+    HAS_WRITTEN
+        .set(HAS_WRITTEN.get() || ["INSERT INTO", "CREATE ", "DELETE FROM"].iter().any(|verb| start.contains(verb)));
+    let commits = start.contains("COMMIT\0") && HAS_WRITTEN.replace(false);
+    if commits {
+        step();
+    }
+    // SAFETY: the caller vouches for the bytes.
+    let sent = unsafe { libc::syscall(libc::SYS_sendto, socket, bytes, length, flags, 0, 0) };
+    if commits {
+        // The commit lands, and its reply is never read.
+        let mut reply = libc::pollfd { fd: socket, events: libc::POLLIN, revents: 0 };
+        // SAFETY: it is given one entry, which outlives the call.
+        unsafe { libc::poll(&mut reply, 1, -1) };
+        step();
+    }
+    sent as isize
 }

@@ -1,6 +1,7 @@
 //! What DuckDB's catalog says of a table.
 
 use duckdb::{Connection, OptionalExt, Row};
+use serde::{Deserialize, Serialize};
 
 use super::database::schema_of;
 use crate::model::{Error, Result, TargetName, short_digest};
@@ -19,7 +20,8 @@ pub struct TableDefinition {
     has_constraints: bool,
 }
 
-#[derive(Debug, Clone)]
+/// The target stores these as JSON while they are dropped.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Index {
     pub name: String,
     pub unique: bool,
@@ -40,7 +42,7 @@ pub struct ColumnDefinition {
 impl TableDefinition {
     /// Refuses a name that a view has.
     pub fn find(connection: &Connection, table: &TargetName) -> Result<Option<TableDefinition>> {
-        let key = [schema_of(table).to_ascii_lowercase(), table.name.to_ascii_lowercase()];
+        let key = key_of(table);
         let sql = format!(
             "SELECT comment, index_count, check_constraint_count + contains(sql, ' COLLATE ')::INTEGER \
              FROM duckdb_tables() WHERE {IS_TABLE}"
@@ -91,6 +93,49 @@ impl TableDefinition {
     pub fn column(&self, name: &str) -> Option<&ColumnDefinition> {
         self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name))
     }
+}
+
+/// A NOT NULL, check, key or foreign key.
+pub struct Constraint {
+    /// As `duckdb_constraints()` has it.
+    pub kind: String,
+    pub text: String,
+    pub columns: Vec<String>,
+    /// A check's.
+    pub expression: Option<String>,
+    /// A foreign key's other table, in the same schema, and its columns.
+    pub refers_to: Option<(String, Vec<String>)>,
+}
+
+pub fn constraints(connection: &Connection, table: &TargetName) -> Result<Vec<Constraint>> {
+    let sql = format!(
+        "SELECT constraint_type, constraint_text, array_to_string(constraint_column_names, chr(0)), expression, referenced_table, \
+         array_to_string(referenced_column_names, chr(0)) FROM duckdb_constraints() WHERE {IS_TABLE} ORDER BY constraint_index"
+    );
+    let names =
+        |joined: Option<String>| joined.iter().flat_map(|joined| joined.split('\0')).map(str::to_owned).collect();
+    list(connection, &sql, &key_of(table), |row| {
+        let (kind, text, columns, expression, other, other_columns): (_, _, _, _, Option<String>, _) =
+            row.try_into()?;
+        Ok(Constraint {
+            kind,
+            text,
+            columns: names(columns),
+            expression,
+            refers_to: other.map(|other| (other, names(other_columns))),
+        })
+    })
+}
+
+/// Whether a schema has an index of this name.
+pub fn has_index(connection: &Connection, index: &TargetName) -> Result<bool> {
+    let sql =
+        format!("SELECT 1 FROM (SELECT * REPLACE (index_name AS table_name) FROM duckdb_indexes()) WHERE {IS_TABLE}");
+    Ok(!list(connection, &sql, &key_of(index), |_| Ok(()))?.is_empty())
+}
+
+fn key_of(table: &TargetName) -> [String; 2] {
+    [schema_of(table).to_ascii_lowercase(), table.name.to_ascii_lowercase()]
 }
 
 /// The first that is not inside a quoted name.

@@ -7,14 +7,16 @@ use duckdb::{Connection, OptionalExt};
 
 use super::catalog::TableDefinition;
 use super::database::{Claim, identity};
-use super::digests;
 use super::merge::Merge;
 use super::publish::Publication;
+use super::screen::Screen;
 use super::staging::{CHUNK_COLUMN, Staging, durable_name};
 use super::state::State;
 use super::target::{DuckTarget, ROW_GROUP};
-use crate::contract::{Applied, ChunkSink, ChunkStream, Commit, Load, LoadSpec, Method};
-use crate::model::{Error, KeyId, Receipt, Result, quote_ident};
+use super::{digests, indexes};
+use crate::contract::{Applied, BadKey, ChunkSink, ChunkStream, Commit, Load, LoadSpec, Method};
+use crate::db::records::SCHEMA;
+use crate::model::{Error, KeyId, Receipt, Result, Step, quote_ident, short_digest};
 
 pub struct DuckLoad<'a> {
     spec: LoadSpec,
@@ -58,30 +60,35 @@ impl<'a> DuckLoad<'a> {
     }
 
     /// Puts the staged rows and the mark in place, within the caller's transaction.
-    pub(super) fn publish(&self, connection: &Connection, commit: &Commit) -> Result<Applied> {
+    pub(super) fn publish(&self, connection: &Connection, commit: &Commit, screens: bool) -> Result<Applied> {
         let (target, spec) = (self.rows.target, &self.spec);
         let staged = target.count_rows(connection, &self.rows.sql)?;
         let promised: u64 = self.rows.receipts(connection)?.iter().map(|receipt| receipt.rows).sum();
         if staged != promised {
             return Err(Error::database(format!("staging holds {staged} rows, and its receipts say {promised}")));
         }
-        let publication = Publication::decide(connection, spec, &self.rows)?;
+        let publication = Publication::decide(connection, spec, &self.rows, screens)?;
         if !publication.swaps() {
             target.make_room(|memory| memory.grow_for_heavy_parts(self.rows.heavy_parts.load(Ordering::Relaxed)))?;
         }
-        let applied = publication.run(connection, &commit.removal, self.keys.as_ref(), staged)?;
-        target.has_merged.fetch_or(!publication.swaps() && applied != Applied::default(), Ordering::Relaxed);
+        let kept = format!("{}.kept_{}", target.database.schema_sql(SCHEMA), short_digest(&identity(&spec.target)));
+        connection.execute_batch(&match spec.keep_staging {
+            true => format!("CREATE OR REPLACE TABLE {kept} AS FROM {}", self.rows.sql),
+            false => format!("DROP TABLE IF EXISTS {kept}"),
+        })?;
+        let screen =
+            screens.then(|| Screen { connection, spec, staging: &self.rows, columns: None, rejects: Vec::new() });
+        let mut applied = publication.run(connection, &commit.removal, self.keys.as_ref(), staged, screen)?;
+        applied.reasons.extend(spec.keep_staging.then(|| format!("staging: kept as {kept}")));
+        target.has_merged.fetch_or(!publication.swaps() && applied.changed_rows() > 0, Ordering::Relaxed);
         let rows = target.count_rows(connection, &target.database.table_sql(&spec.target))?;
-        if let Some(expected) = commit.expected_rows.filter(|expected| *expected != rows) {
-            return Err(Error::refused(format!("the load would leave {rows} rows, where the source has {expected}"))
-                .with_hint("if the target's table was changed by hand, reload it with --mode full"));
-        }
+        commit.check_rows(rows, &applied)?;
         target.drop_staging(connection, &spec.target)?;
         let (state, changed_rows) =
-            (State::new(target.database, connection), spec.method == Method::Replace || applied != Applied::default());
+            (State::new(target.database, connection), spec.method == Method::Replace || applied.changed_rows() > 0);
         state.record_published(
             spec,
-            &commit.mark,
+            &commit.mark.without(&applied.rejects),
             rows.saturating_sub(commit.foreign_rows),
             &publication.record,
             changed_rows,
@@ -89,10 +96,35 @@ impl<'a> DuckLoad<'a> {
         Ok(applied)
     }
 
+    /// Gets the table's indexes ready, each step in a transaction of its own. Returns whether the rows must be screened.
+    pub(super) fn before_publishing(&self) -> Result<bool> {
+        let (target, spec) = (self.rows.target, &self.spec);
+        let declares_unique = spec.indexes.declared.iter().any(|index| index.unique);
+        if spec.method == Method::Replace {
+            return Ok(declares_unique
+                && Publication::decide(&target.database.connect()?, spec, &self.rows, false)?.lacks_unique);
+        }
+        // DuckDB can't build an index in a transaction that has updated the table.
+        if declares_unique {
+            target.build_indexes(spec, |index| index.unique)?;
+        }
+        let has_rows = || Ok::<_, Error>(self.receipts()?.iter().any(|receipt| receipt.rows > 0));
+        if spec.indexes.marks.iter().any(|mark| mark.rebuild) && has_rows()? {
+            target.drop_marked_indexes(spec)?;
+        }
+        Ok(false)
+    }
+
+    /// After publishing failed: puts back the indexes that were dropped for it.
+    pub(super) fn put_back(&self) -> Result<bool> {
+        let spec = LoadSpec { indexes: Default::default(), ..self.spec.clone() };
+        self.rows.target.build_indexes(&spec, |_| true)
+    }
+
     /// Runs a query about the merge that publishing would do.
     fn about_merge<T>(&self, ask: impl FnOnce(&Connection, &Merge) -> Result<T>) -> Result<T> {
         self.rows.target.database.transaction(|connection| {
-            let publication = Publication::decide(connection, &self.spec, &self.rows)?;
+            let publication = Publication::decide(connection, &self.spec, &self.rows, false)?;
             ask(connection, publication.merge().ok_or_else(|| Error::database("the table to merge into is gone"))?)
         })
     }
@@ -133,7 +165,7 @@ impl Load for DuckLoad<'_> {
         Ok(&*self.keys.insert(keys))
     }
 
-    fn find_bad_key(&self) -> Result<Option<String>> {
+    fn find_bad_key(&self) -> Result<Option<BadKey>> {
         let (table, names): (_, Vec<_>) = (
             &self.keys.as_ref().unwrap_or(&self.rows).sql,
             self.spec.key.iter().map(|name| quote_ident(name)).collect(),
@@ -146,10 +178,7 @@ impl Load for DuckLoad<'_> {
              LIMIT 1"
         );
         let found = self.rows.target.database.connect()?.query_row(&sql, [], |row| row.try_into()).optional()?;
-        Ok(found.map(|(values, rows, has_null): (String, u64, bool)| {
-            let problem = if has_null { "holds a NULL".to_owned() } else { format!("is in {rows} rows of the source") };
-            format!("({}) = ({values}) {problem}", self.spec.key.join(", "))
-        }))
+        Ok(found.map(|(values, rows, has_null)| BadKey { values, rows, has_null }))
     }
 
     fn missing_keys(&self, most: usize) -> Result<Vec<KeyId>> {
@@ -163,6 +192,12 @@ impl Load for DuckLoad<'_> {
 
     fn count_ranges(&self, column: &str, shift: u32) -> Result<HashMap<i64, u64>> {
         self.about_merge(|connection, merge| merge.count_ranges(connection, column, shift))
+    }
+
+    fn complete(&self, step: Step) -> Result<bool> {
+        // DuckDB keeps its statistics as it writes.
+        let Some(kind) = step.index_kind() else { return Ok(false) };
+        self.rows.target.build_indexes(&self.spec, |index| indexes::kind_of(index, &self.spec) == kind)
     }
 }
 

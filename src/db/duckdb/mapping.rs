@@ -5,7 +5,8 @@ use duckdb::{Connection, OptionalExt};
 use super::catalog::{ColumnDefinition, TableDefinition};
 use super::{digests, types};
 use crate::contract::LoadSpec;
-use crate::model::{Column, ColumnName, Error, ErrorKind, LogicalType, Result, quote_ident};
+use crate::db::refusals;
+use crate::model::{Column, LogicalType, Result, quote_ident};
 
 pub struct Mapping {
     staging: String,
@@ -18,19 +19,18 @@ pub struct Mapping {
 impl Mapping {
     /// Refuses a table that lacks a column, needs one that the source lacks, or would change what a value means.
     pub fn new(spec: &LoadSpec, table: &TableDefinition, staging: &str) -> Result<Mapping> {
-        let refuse = |problem: String, hint: String| {
-            Err(Error::refused(format!("{} in the target {problem}", spec.target))
-                .with_hint(format!("{hint}, or drop the table for decant to create it")))
-        };
         let mut pairs = Vec::new();
         for column in &spec.columns {
-            let (name, argument) = (quote_ident(&column.name), ColumnName::as_argument(&column.name));
             match table.column(&column.name) {
-                None => return refuse(format!("has no column {name}"), format!("add it, use --exclude {argument}")),
+                None => return Err(refusals::no_such_column(&spec.target, &column.name)),
                 Some(theirs) if converts(&column.ty, &theirs.data_type) => pairs.push((column.clone(), theirs.clone())),
                 Some(theirs) => {
-                    let problem = format!("has column {name} as {}, which can't take {}", theirs.data_type, column.ty);
-                    return refuse(problem, format!("convert it with --cast {argument}=TYPE"));
+                    return Err(refusals::other_meaning(
+                        &spec.target,
+                        &column.name,
+                        &theirs.data_type,
+                        &column.ty.to_string(),
+                    ));
                 }
             }
         }
@@ -39,12 +39,14 @@ impl Mapping {
         };
         let others: Vec<_> = table.columns.iter().filter(is_other).cloned().collect();
         if let Some(unfilled) = others.iter().find(|theirs| !theirs.nullable && theirs.default.is_none()) {
-            return refuse(
-                format!("needs column {}, which the source lacks", quote_ident(&unfilled.name)),
-                "give it a default".to_owned(),
-            );
+            return Err(refusals::unfilled(&spec.target, &unfilled.name));
         }
         Ok(Mapping { staging: staging.to_owned(), pairs, others })
+    }
+
+    /// The table's column for each staged one.
+    pub fn theirs(&self) -> Vec<&ColumnDefinition> {
+        self.pairs.iter().map(|(_, theirs)| theirs).collect()
     }
 
     /// The staged columns that the table stores.
@@ -100,9 +102,7 @@ impl Mapping {
             let unmatched =
                 format!("SELECT {columns} FROM {} EXCEPT SELECT {columns} FROM {table}", self.staged_rows());
             if let Some(value) = first_value(connection, &name, &format!("({unmatched})"))? {
-                let message = format!("column {name} holds {value}, where the target computes another value");
-                let hint = format!("use the target's values with --exclude {}", ColumnName::as_argument(&column.name));
-                return Err(Error::new(ErrorKind::Value, message).with_hint(hint));
+                return Err(refusals::computed_otherwise(&column.name, &value));
             }
         }
         Ok(())
@@ -116,11 +116,7 @@ pub fn check_fit(connection: &Connection, table: &str, column: &str, from: &str,
     }
     let name = quote_ident(column);
     match first_value(connection, &name, &format!("{table} WHERE {}", types::changes_in(&name, from, to)))? {
-        Some(value) => Err(Error::new(
-            ErrorKind::Value,
-            format!("column {name} holds {value}, which the target's {to} can't store"),
-        )
-        .with_hint(format!("widen the column, or convert it with --cast {}=TYPE", ColumnName::as_argument(column)))),
+        Some(value) => Err(refusals::does_not_fit(column, &value, to)),
         None => Ok(()),
     }
 }

@@ -9,6 +9,7 @@ use super::mapping::Mapping;
 use super::staging::Staging;
 use crate::config::{Block, Templates};
 use crate::contract::{Applied, LoadSpec, Method, Removal};
+use crate::db::refusals;
 use crate::model::{Column, Error, KeyId, KeyRanges, LogicalType, Result, quote_ident, short_digest};
 
 const KEY_EXISTS: Block = Block("DUCKDB_KEY_EXISTS");
@@ -43,7 +44,7 @@ impl<'a> Merge<'a> {
         key_id: String,
     ) -> Result<Self> {
         if spec.method == Method::InsertUnseen && spec.watermark.is_none() {
-            return Err(Error::usage("with no key, --mode append needs the watermark among the columns copied"));
+            return Err(refusals::no_watermark());
         }
         let updates_in_place = !is_plain
             || !mapping.others.is_empty()
@@ -165,15 +166,10 @@ impl<'a> Merge<'a> {
         self.preparation().into_iter().chain(matched).chain([insert]).collect()
     }
 
-    pub fn run(
-        &self,
-        connection: &Connection,
-        removal: &Removal,
-        keys: Option<&Staging>,
-        staged_rows: u64,
-    ) -> Result<Applied> {
+    /// Returns the rows that it deleted.
+    pub fn remove(&self, connection: &Connection, removal: &Removal, keys: Option<&Staging>) -> Result<u64> {
         let run = |sql: &str| Ok::<_, Error>(connection.execute(sql, [])? as u64);
-        let deleted = match (removal, keys) {
+        Ok(match (removal, keys) {
             (Removal::Uncollected(ranges), Some(keys)) => {
                 let in_ranges = ranges.as_ref().map_or("true".to_owned(), |KeyRanges { column, shift, ranges }| {
                     let ranges: Vec<_> = ranges.iter().map(i64::to_string).collect();
@@ -195,10 +191,11 @@ impl<'a> Merge<'a> {
                 run(&format!("DELETE FROM {} WHERE {}", self.table, digests::is_among(&self.key_id, ids)))?
             }
             _ => 0,
-        };
-        if staged_rows == 0 {
-            return Ok(Applied { deleted, ..Applied::default() });
-        }
+        })
+    }
+
+    pub fn write(&self, connection: &Connection) -> Result<Applied> {
+        let run = |sql: &str| Ok::<_, Error>(connection.execute(sql, [])? as u64);
         self.mapping.check_values(connection)?;
         self.preparation().iter().try_for_each(|sql| connection.execute_batch(sql))?;
         if self.updates_in_place && matches!(self.spec.method, Method::Upsert { .. }) {
@@ -210,7 +207,7 @@ impl<'a> Merge<'a> {
         if self.spec.method != Method::InsertMissing {
             self.mapping.check_generated(connection, &self.table)?;
         }
-        Ok(Applied { inserted, updated, deleted })
+        Ok(Applied { inserted, updated, ..Applied::default() })
     }
 
     /// The collected keys in the table's types, and with their ids, to stand after FROM.

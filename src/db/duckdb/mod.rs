@@ -5,10 +5,12 @@ mod catalog;
 mod database;
 
 mod digests;
+mod indexes;
 mod load;
 mod mapping;
 mod merge;
 mod publish;
+mod screen;
 mod staging;
 mod upkeep;
 

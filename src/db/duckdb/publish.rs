@@ -2,15 +2,17 @@
 
 use duckdb::Connection;
 
-use super::catalog::{ColumnDefinition, TableDefinition, signature};
+use super::catalog::{ColumnDefinition, Index, TableDefinition, signature};
 use super::mapping::{Mapping, check_fit, first_value};
 use super::merge::{INSERT_STAGED, Merge};
+use super::screen::{self, Screen};
 use super::staging::{CHUNK_COLUMN, DROP_TABLE, Staging};
 use super::state::Record;
 use super::target::Standing;
 use super::{digests, types};
 use crate::config::Block;
 use crate::contract::{Applied, LoadSpec, Method, Removal};
+use crate::db::refusals;
 use crate::model::{Error, LogicalType, Result, quote_ident, quote_literal};
 
 const RENAME_TABLE: Block = Block("DUCKDB_RENAME_TABLE");
@@ -28,10 +30,20 @@ pub struct Publication<'a> {
     retyped: Vec<(String, String, String)>,
     /// What puts the rows in, for a refill or a merge.
     fill: Option<Merge<'a>>,
+    /// The unique indexes that the rows must suit.
+    unique: Vec<Index>,
+    /// Whether one of those is built only after the rows are published, and so can't refuse any.
+    pub lacks_unique: bool,
 }
 
 impl<'a> Publication<'a> {
-    pub fn decide(connection: &Connection, spec: &'a LoadSpec, staging: &'a Staging) -> Result<Publication<'a>> {
+    /// With `screens`, the rows that the table would refuse are found first, and left out.
+    pub fn decide(
+        connection: &Connection,
+        spec: &'a LoadSpec,
+        staging: &'a Staging,
+        screens: bool,
+    ) -> Result<Publication<'a>> {
         let (target, templates) = (staging.target, &*staging.target.templates);
         let table = target.database.table_sql(&spec.target);
         let wanted = signature(spec.columns.iter().map(|column| (&column.name, types::name(&column.ty))));
@@ -61,16 +73,15 @@ impl<'a> Publication<'a> {
         }
         preparation.extend(definition.comment.is_none().then(|| comment_statement(&table, COMMENT)));
 
-        let mapping = Mapping::new(spec, &definition, &staging.sql)?;
+        let mapping = Mapping::new(
+            spec,
+            &definition,
+            &if screens { screen::screened_name(staging) } else { staging.sql.clone() },
+        )?;
         if refill.is_some() && !spec.may_discard {
             check_nothing_typed_in(connection, &mapping, &standing, &table)?;
         }
-        let key: Vec<_> = if spec.key.is_empty() {
-            spec.columns.iter().map(|column| column.name.clone()).collect()
-        } else {
-            spec.key.clone()
-        };
-        let key_id = digests::digest(digests::texts(&definition, &spec.columns, &key));
+        let key_id = digests::digest(digests::texts(&definition, &spec.columns, &spec.identifying_columns()));
         let fill = Merge::new(templates, spec, table.clone(), mapping, is_plain, key_id)?;
         let reason = match (refill, &spec.method) {
             (Some(why), _) => format!("publish: by refilling the table, as {why}"),
@@ -80,11 +91,27 @@ impl<'a> Publication<'a> {
             (_, Method::Upsert { .. }) => "publish: by deleting and inserting".to_owned(),
             _ => "publish: by inserting".to_owned(),
         };
+
+        let new_unique: Vec<_> = target
+            .missing_indexes(connection, spec, &definition.indexes)?
+            .into_iter()
+            .filter(|index| index.unique)
+            .collect();
+        let unique = definition.indexes.iter().filter(|index| index.unique).chain(&new_unique).cloned().collect();
         let record = Record {
             definition: is_plain.then(|| definition.signature()),
             comment: definition.comment.unwrap_or(COMMENT.to_owned()),
         };
-        Ok(Publication { reason, record, table, preparation, retyped, fill: Some(fill) })
+        Ok(Publication {
+            reason,
+            record,
+            table,
+            preparation,
+            retyped,
+            fill: Some(fill),
+            unique,
+            lacks_unique: !new_unique.is_empty(),
+        })
     }
 
     fn swap(
@@ -106,9 +133,22 @@ impl<'a> Publication<'a> {
             comment_statement(&table, &comment),
         ];
         preparation.extend(old.map(|old| carry_over(connection, old, spec, &table)).transpose()?.into_iter().flatten());
+        let standing = old.map_or(&[][..], |old| &old.indexes);
+        let indexes = [standing, &staging.target.missing_indexes(connection, spec, standing)?].concat();
+        preparation.extend(indexes.iter().map(|index| staging.target.create_index_statement(&spec.target, index)));
+        let unique = indexes.into_iter().filter(|index| index.unique).collect();
         let (reason, record) =
             ("publish: by swapping the staged table in".to_owned(), Record { definition: Some(definition), comment });
-        Ok(Publication { reason, record, table, preparation, retyped: Vec::new(), fill: None })
+        Ok(Publication {
+            reason,
+            record,
+            table,
+            preparation,
+            retyped: Vec::new(),
+            fill: None,
+            unique,
+            lacks_unique: false,
+        })
     }
 
     pub fn swaps(&self) -> bool {
@@ -123,18 +163,37 @@ impl<'a> Publication<'a> {
         self.preparation.iter().cloned().chain(self.fill.iter().flat_map(Merge::statements)).collect()
     }
 
-    pub fn run(
-        &self,
+    /// `screen` is given if, and only if, the publication was decided with `screens`.
+    pub fn run<'s>(
+        &'s self,
         connection: &Connection,
         removal: &Removal,
         keys: Option<&Staging>,
         staged_rows: u64,
+        screen: Option<Screen<'s>>,
     ) -> Result<Applied> {
+        let prepare = || self.preparation.iter().try_for_each(|statement| connection.execute_batch(statement));
+        let Some(fill) = &self.fill else {
+            let mut rejects = Vec::new();
+            if let Some(screen) = screen {
+                let (staging, screened) = (screen.staging, screen::screened_name(screen.staging));
+                rejects = screen.run(&self.unique)?;
+                // An index would still see rows that this transaction had only deleted.
+                staging.create(connection)?;
+                connection.execute_batch(&format!(
+                    "INSERT INTO {} SELECT * EXCLUDE (_decant_row) FROM {screened}",
+                    staging.sql
+                ))?;
+            }
+            prepare()?;
+            return Ok(Applied { inserted: staged_rows - rejects.len() as u64, rejects, ..Applied::default() });
+        };
         self.retyped.iter().try_for_each(|(column, from, to)| check_fit(connection, &self.table, column, from, to))?;
-        self.preparation.iter().try_for_each(|statement| connection.execute_batch(statement))?;
-        self.fill.as_ref().map_or(Ok(Applied { inserted: staged_rows, ..Applied::default() }), |fill| {
-            fill.run(connection, removal, keys, staged_rows)
-        })
+        prepare()?;
+        let deleted = fill.remove(connection, removal, keys)?;
+        let screened = screen.map(|screen| Screen { columns: Some(fill.mapping.theirs()), ..screen }.run(&self.unique));
+        let rejects = screened.transpose()?.unwrap_or_default();
+        Ok(Applied { deleted, rejects, ..if staged_rows == 0 { Applied::default() } else { fill.write(connection)? } })
     }
 }
 
@@ -187,27 +246,24 @@ fn check_nothing_typed_in(connection: &Connection, mapping: &Mapping, standing: 
     {
         let name = quote_ident(&column.name);
         if let Some(value) = first_value(connection, &name, &format!("{table} WHERE {name} IS NOT NULL"))? {
-            return Err(Error::refused(format!(
-                "a reload would blank the target's own column {name}, which holds values such as {value}"
-            ))
-            .with_hint("allow that with --truncate, or keep them by merging with --mode incremental"));
+            return Err(refusals::would_blank(&column.name, &value));
         }
     }
     Ok(())
 }
 
-/// The statements that give a swapped-in table the old one's column comments and indexes.
+/// The statements that give a swapped-in table the old one's column comments. Refuses an index that it can't have.
 fn carry_over(connection: &Connection, old: &TableDefinition, spec: &LoadSpec, table: &str) -> Result<Vec<String>> {
     let comments = spec.columns.iter().filter_map(|column| {
         let comment = quote_literal(old.column(&column.name)?.comment.as_ref()?);
-        Some(Ok(format!("COMMENT ON COLUMN {table}.{} IS {comment}", quote_ident(&column.name))))
+        Some(format!("COMMENT ON COLUMN {table}.{} IS {comment}", quote_ident(&column.name)))
     });
     let new_row: Vec<_> = spec
         .columns
         .iter()
         .map(|column| format!("NULL::{} AS {}", types::name(&column.ty), quote_ident(&column.name)))
         .collect();
-    let indexes = old.indexes.iter().map(|index| {
+    for index in &old.indexes {
         if connection.prepare(&format!("SELECT {} FROM (SELECT {})", index.expressions, new_row.join(", "))).is_err() {
             return Err(Error::refused(format!(
                 "the target's index {} is on {}, which the source no longer has",
@@ -216,12 +272,6 @@ fn carry_over(connection: &Connection, old: &TableDefinition, spec: &LoadSpec, t
             ))
             .with_hint("drop that index"));
         }
-        Ok(format!(
-            "CREATE {}INDEX {} ON {table} {}",
-            if index.unique { "UNIQUE " } else { "" },
-            quote_ident(&index.name),
-            index.expressions
-        ))
-    });
-    comments.chain(indexes).collect()
+    }
+    Ok(comments.collect())
 }

@@ -3,26 +3,20 @@
 //! Its format is described in `docs/architecture.md`. Rows are keyed by a table's identity.
 
 use duckdb::{Connection, OptionalExt, params};
-use serde::de::DeserializeOwned;
 
+use super::catalog::Index;
 use super::database::{Database, identity};
 use crate::contract::{LoadSpec, Loaded, Mark};
-use crate::model::{Column, Error, Receipt, Result, TargetName};
+use crate::db::records::{self, SCHEMA, from_json, to_json};
+use crate::model::{Column, Receipt, Result, TargetName};
 
-pub const SCHEMA: &str = "_decant";
 const FORMAT: i32 = 1;
 
 /// Refuses a database that a later release has written to.
 pub fn check_format(database: &Database, connection: &Connection) -> Result<()> {
     let Some(state) = State::existing(database, connection)? else { return Ok(()) };
-    match connection.query_row(&format!("SELECT max(version) FROM {}.format", state.schema), [], |row| row.get(0))? {
-        Some(FORMAT) => Ok(()),
-        other => Err(Error::refused(format!(
-            "the target's {SCHEMA} schema has format {}, and this release reads {FORMAT}",
-            other.unwrap_or(0)
-        ))
-        .with_hint("upgrade decant")),
-    }
+    let sql = format!("SELECT max(version) FROM {}.format", state.schema);
+    records::check_format(connection.query_row(&sql, [], |row| row.get(0))?, FORMAT)
 }
 
 /// The record of a published table.
@@ -75,7 +69,8 @@ impl<'a> State<'a> {
                  columns VARCHAR, mark VARCHAR, definition VARCHAR, comment VARCHAR, loaded_at TIMESTAMPTZ);
              CREATE TABLE {schema}.loads (target VARCHAR, schema_name VARCHAR, table_name VARCHAR, resume_as VARCHAR,
                  columns VARCHAR, started_at TIMESTAMPTZ);
-             CREATE TABLE {schema}.receipts (target VARCHAR, chunk UINTEGER, receipt VARCHAR);"
+             CREATE TABLE {schema}.receipts (target VARCHAR, chunk UINTEGER, receipt VARCHAR);
+             CREATE TABLE {schema}.saved (target VARCHAR, definitions VARCHAR);"
         ))?;
         Ok(State { connection, schema })
     }
@@ -98,10 +93,8 @@ impl<'a> State<'a> {
         record: &Record,
         changed_rows: bool,
     ) -> Result<()> {
-        let is_current = |Published { loaded, .. }: Published| {
-            (&loaded.mark, &loaded.fingerprint, loaded.rows) == (mark, &spec.fingerprint, rows)
-        };
-        if !changed_rows && self.published(&spec.target)?.is_some_and(is_current) {
+        if !changed_rows && self.published(&spec.target)?.is_some_and(|published| published.loaded.is(spec, mark, rows))
+        {
             return Ok(());
         }
         self.delete("tables", &spec.target)?;
@@ -198,17 +191,24 @@ impl<'a> State<'a> {
         Ok(())
     }
 
+    /// The indexes that were dropped for a merge, and are yet to be put back.
+    pub fn saved(&self, table: &TargetName) -> Result<Vec<Index>> {
+        let sql = format!("SELECT definitions FROM {}.saved WHERE target = ?", self.schema);
+        let text: Option<String> = self.connection.query_row(&sql, [identity(table)], |row| row.get(0)).optional()?;
+        text.map_or(Ok(Vec::new()), |text| from_json(&text))
+    }
+
+    pub fn save(&self, table: &TargetName, indexes: &[Index]) -> Result<()> {
+        self.delete("saved", table)?;
+        if !indexes.is_empty() {
+            let sql = format!("INSERT INTO {}.saved VALUES (?, ?)", self.schema);
+            self.connection.execute(&sql, [identity(table), to_json(&indexes)])?;
+        }
+        Ok(())
+    }
+
     fn delete(&self, from: &str, table: &TargetName) -> Result<()> {
         self.connection.execute(&format!("DELETE FROM {}.{from} WHERE target = ?", self.schema), [identity(table)])?;
         Ok(())
     }
-}
-
-fn to_json(value: &impl serde::Serialize) -> String {
-    serde_json::to_string(value).expect("plain data")
-}
-
-fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
-    serde_json::from_str(text)
-        .map_err(|error| Error::database(format!("the target's {SCHEMA} schema is damaged: {error}")))
 }

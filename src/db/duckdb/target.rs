@@ -12,13 +12,15 @@ use super::database::{Database, identity, schema_of};
 use super::digests::TableDigests;
 use super::load::DuckLoad;
 use super::publish::Publication;
+use super::screen;
 use super::settings::Held;
 use super::staging::{CHUNK_COLUMN, Staging};
-use super::state::{self, Published, State};
+use super::state::{Published, State};
 use crate::config::Templates;
 use crate::contract::{
     Applied, Commit, Comparison, Digests, Existing, Inspection, LoadPlan, LoadSpec, Target, TargetProfile,
 };
+use crate::db::records;
 use crate::model::{ColumnName, Error, Result, TargetName, quote_ident};
 use crate::policy::TargetMemory;
 
@@ -112,6 +114,13 @@ impl Target for DuckTarget<'_> {
         identity(table)
     }
 
+    fn index_names(&self, table: &TargetName) -> Result<Vec<String>> {
+        let connection = self.database.connect()?;
+        let standing = TableDefinition::find(&connection, table)?.map_or(Vec::new(), |table| table.indexes);
+        let saved = State::existing(self.database, &connection)?.map_or(Ok(Vec::new()), |state| state.saved(table))?;
+        Ok(standing.into_iter().chain(saved).map(|index| index.name).collect())
+    }
+
     fn inspect(&self, table: &TargetName) -> Result<Inspection> {
         self.database.transaction(|connection| {
             let staged =
@@ -120,14 +129,18 @@ impl Target for DuckTarget<'_> {
                 let rows = self.count_rows(connection, &self.database.table_sql(table))?;
                 Ok::<_, Error>(Existing { rows, loaded: standing.published.map(|published| published.loaded) })
             });
-            Ok(Inspection { existing: existing.transpose()?, staged_columns: staged.map(|staged| staged.columns) })
+            Ok(Inspection {
+                existing: existing.transpose()?,
+                staged_columns: staged.map(|staged| staged.columns),
+                locations: Vec::new(),
+            })
         })
     }
 
     fn plan(&self, spec: &LoadSpec) -> Result<LoadPlan> {
         check_names(spec)?;
         let staging = Staging::for_rows(self, spec);
-        let publication = Publication::decide(&self.database.connect()?, spec, &staging)?;
+        let publication = Publication::decide(&self.database.connect()?, spec, &staging, false)?;
         let mut reasons = vec![publication.reason.clone()];
         if schema_of(&spec.target).eq_ignore_ascii_case(&self.database.catalog) {
             let name = self.database.table_sql(&spec.target);
@@ -142,8 +155,22 @@ impl Target for DuckTarget<'_> {
     }
 
     fn publish(&self, loads: &[(&DuckLoad<'_>, &Commit)]) -> Result<Vec<Applied>> {
-        self.database
-            .change_catalog(|connection| loads.iter().map(|(load, commit)| load.publish(connection, commit)).collect())
+        let publish = |screens| {
+            self.database.change_catalog(|connection| {
+                loads.iter().map(|(load, commit)| load.publish(connection, commit, screens)).collect()
+            })
+        };
+        let must_screen = loads.iter().try_fold(false, |any, (load, _)| Ok(load.before_publishing()? || any));
+        let published = must_screen.and_then(|screens| match publish(screens) {
+            Err(error) if !screens && screen::is_about_data(&error) => publish(true),
+            published => published,
+        });
+        // If that fails too, the definitions stay saved for the next load.
+        published.inspect_err(|_| loads.iter().for_each(|(load, _)| drop(load.put_back())))
+    }
+
+    fn tidy(&self) -> Result<()> {
+        self.clear_away()
     }
 
     fn digests(&self, table: &TargetName, comparison: &Comparison) -> Result<Result<impl Digests, String>> {
@@ -156,11 +183,7 @@ impl Target for DuckTarget<'_> {
 }
 
 fn check_names(spec: &LoadSpec) -> Result<()> {
-    let schema = schema_of(&spec.target).to_ascii_lowercase();
-    if [state::SCHEMA, "information_schema", "pg_catalog"].contains(&&*schema) {
-        return Err(Error::refused(format!("the schema {schema} is reserved in the target"))
-            .with_hint("copy to another name with FROM=TO"));
-    }
+    records::check_schema(&schema_of(&spec.target).to_ascii_lowercase())?;
     let mut seen = HashMap::from([(CHUNK_COLUMN.to_owned(), CHUNK_COLUMN)]);
     for column in &spec.columns {
         if let Some(other) = seen.insert(column.name.to_ascii_lowercase(), &column.name) {

@@ -9,10 +9,9 @@ use super::database::identity;
 use super::staging::{DROP_TABLE, durable_name};
 use super::state::State;
 use super::target::DuckTarget;
+use crate::contract::ABANDONED_DAYS;
 use crate::model::{Result, TargetName};
 
-/// Staging that no copy has come back to for this long is dropped.
-const ABANDONED_DAYS: u32 = 7;
 /// How long to wait for another checkpoint, or for a transaction that keeps ours from starting.
 const CHECKPOINT_WAIT: Duration = Duration::from_secs(30);
 
@@ -38,7 +37,7 @@ impl DuckTarget<'_> {
     }
 
     /// Drops abandoned staging, compresses what is only in the write-ahead log, and frees the space of replaced rows.
-    pub fn tidy(&self) -> Result<()> {
+    pub(super) fn clear_away(&self) -> Result<()> {
         let may_vacuum = self.database.change_catalog(|connection| {
             let Some(state) = State::existing(self.database, connection)? else { return Ok(false) };
             for table in state.loads_older_than(ABANDONED_DAYS)? {

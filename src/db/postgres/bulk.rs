@@ -1,17 +1,20 @@
-//! Reading a long result straight off the socket.
+//! Reading a long result straight off the socket, and writing rows straight to it.
 //!
 //! The driver hands over each row through a channel and a reference-counted buffer, which costs as much as
 //! decoding it. Here a row is a slice of one buffer.
 
 use std::io;
+use std::sync::atomic::Ordering;
 
+use arrow_buffer::Buffer;
 use bytes::BytesMut;
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::message::backend::{self, Message};
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::connect::Lent;
+use super::connect::{Lent, Link};
+use super::decode::{COPY_HEADER, COPY_TRAILER};
 use super::error::server_error;
 use crate::model::{Error, ErrorKind, Result};
 
@@ -19,6 +22,8 @@ const BUFFER_BYTES: usize = 256 << 10;
 /// A tag, then a length that counts itself.
 const HEADER_BYTES: usize = 5;
 const BINARY: i16 = 1;
+/// The server holds a whole message before it parses any, so one should fit its cache.
+const MESSAGE_BYTES: usize = 128 << 10;
 
 /// What has been received and not yet handled. It outlives a read, so that an abandoned one can be drained.
 #[derive(Default)]
@@ -27,6 +32,8 @@ pub struct Inbox {
     handled: usize,
     /// A statement was sent, and the server hasn't yet said that it is ready for the next.
     in_flight: bool,
+    /// The rows that the last statement reported.
+    completed_rows: u64,
 }
 
 impl Inbox {
@@ -43,6 +50,36 @@ impl Inbox {
         wire.stream().write_all(&request).await?;
         wire.stream().flush().await?;
         self.receive(wire, take).await
+    }
+
+    /// Runs a `COPY FROM STDIN` of the rows that `next` gives. After an error, the connection is of no more use.
+    pub async fn copy_in(
+        &mut self,
+        link: &Link,
+        sql: &str,
+        mut next: impl FnMut() -> Result<Option<Buffer>>,
+    ) -> Result<u64> {
+        let (mut wire, mut out) = (link.wire.lend(), BytesMut::new());
+        frontend::query(sql, &mut out)?;
+        frontend::CopyData::new(&COPY_HEADER[..])?.write(&mut out);
+        (self.in_flight, self.completed_rows) = (true, 0);
+        let mut sent = Ok(());
+        while sent.is_ok()
+            && let Some(rows) = next()?
+        {
+            for part in rows.chunks(MESSAGE_BYTES) {
+                frontend::CopyData::new(part)?.write(&mut out);
+                sent = sent.and(wire.stream().write_all_buf(&mut out).await);
+                // A server that takes bytes is no more stalled than one that sends them.
+                link.bytes_heard.fetch_add(1, Ordering::Relaxed);
+            }
+        }
+        frontend::CopyData::new(&COPY_TRAILER[..])?.write(&mut out);
+        frontend::copy_done(&mut out);
+        sent = sent.and(wire.stream().write_all_buf(&mut out).await).and(wire.stream().flush().await);
+        // Where writing failed, the server may have said why.
+        self.receive(&mut wire, |_| Ok(())).await?;
+        Ok(sent.map(|()| self.completed_rows)?)
     }
 
     /// Discards the rest of an abandoned read, so that the driver can have the stream again.
@@ -85,7 +122,7 @@ impl Inbox {
         while let Some(&[tag, ref length @ ..]) = self.buffer[self.handled..].first_chunk::<HEADER_BYTES>() {
             let size = usize::try_from(i32::from_be_bytes(*length)).unwrap_or(0) + 1;
             if size < HEADER_BYTES {
-                return Err(Error::database("the source sent a malformed message"));
+                return Err(Error::database("the server sent a malformed message"));
             }
             let Some(message) = self.buffer[self.handled..].get(..size) else { return Ok(size) };
             self.handled += size;
@@ -97,6 +134,10 @@ impl Inbox {
                     return Err(Error::database("the source sent rows of several columns, not pages"));
                 }
                 (backend::ERROR_RESPONSE_TAG, _) => *failure = Some(parse_error(message)?),
+                (backend::COMMAND_COMPLETE_TAG, [tag @ .., 0]) => {
+                    let count = String::from_utf8_lossy(tag).rsplit(' ').next().and_then(|count| count.parse().ok());
+                    self.completed_rows = count.unwrap_or(0);
+                }
                 (backend::READY_FOR_QUERY_TAG, _) => self.in_flight = false,
                 _ => {}
             }
@@ -114,5 +155,11 @@ fn parse_error(message: &[u8]) -> io::Result<Error> {
         .map(|field| Ok((field.type_(), String::from_utf8_lossy(field.value_bytes()).into_owned())))
         .collect()?;
     let field = |code: u8| fields.iter().find(|(found, _)| *found == code).map(|(_, value)| value.as_str());
-    Ok(server_error(field(b'C').unwrap_or_default(), field(b'M').unwrap_or_default(), field(b'D'), field(b'H')))
+    let error =
+        server_error(field(b'C').unwrap_or_default(), field(b'M').unwrap_or_default(), field(b'D'), field(b'H'));
+    // Only the context of a COPY says which column a value was in.
+    Ok(match field(b'W').and_then(|context| context.strip_prefix("COPY ")?.split_once(", column ")) {
+        Some((_, column)) => error.context(format!("column {column}")),
+        None => error,
+    })
 }

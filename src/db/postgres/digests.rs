@@ -1,109 +1,83 @@
-//! Digests of rows, computed by the server. None of decant's decoders takes part.
+//! Digests of rows, computed by the server, on either side of a comparison. None of decant's decoders takes part.
 
 use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
-use super::fields::Field;
-use super::table::Table;
+use super::session::Session;
 use crate::contract::{BUCKET_SUM_MODULUS, Bucket, Comparison, Digests, RowDetail, RowDigest};
-use crate::model::{Error, KeyId, LogicalType, Result, parallel_map};
+use crate::model::{Error, KeyId, Native, Result, parallel_map};
 
-/// The canonical text of `value`, as `docs/verify.md` defines it, or NULL.
-fn canonical(value: &str, ty: &LogicalType) -> String {
-    use LogicalType::*;
-    let unless_infinite =
-        |number: String| format!("CASE WHEN isfinite({value}) THEN ({number})::text ELSE {value}::text END");
-    let microseconds = format!("trunc(extract(epoch FROM {value}) * 1000000)");
-    let part = |field: &str| format!("extract({field} FROM {value})::bigint");
-    match ty {
-        Boolean | Int16 | Int32 | Int64 | Uuid | TimeTz => format!("{value}::text"),
-        Decimal { .. } => format!("trim_scale({value})::text"),
-        Float32 | Float64 => {
-            let send = if *ty == Float32 { "float4send" } else { "float8send" };
-            format!("CASE {value} WHEN 'NaN' THEN 'NaN' WHEN 0 THEN '0' ELSE encode({send}({value}), 'hex') END")
-        }
-        Text | Json => format!(r#"'"' || replace({value}::text COLLATE "C", '"', '""') || '"'"#),
-        Bytes => format!("'x' || encode({value}, 'hex')"),
-        Date => unless_infinite(format!("{value} - date '1970-01-01'")),
-        Time => format!("{microseconds}::text"),
-        Timestamp | TimestampTz => unless_infinite(microseconds),
-        Interval => format!(
-            "{} * 12 + {} || ' ' || {} || ' ' || ({} * 60 + {}) * 60000000 + {}",
-            part("year"),
-            part("month"),
-            part("day"),
-            part("hour"),
-            part("minute"),
-            part("microseconds")
-        ),
-        List(_) => {
-            let (element, depth) = ty.innermost();
-            let lengths: String = (1..=depth)
-                .map(|dimension| format!("coalesce(array_length({value}, {dimension}), 0) || ':' || "))
-                .collect();
-            let items = format!(
-                "SELECT coalesce({}, '') FROM unnest({value}) AS _decant (_decant_item)",
-                canonical("_decant_item", element)
-            );
-            format!(
-                "CASE WHEN {value} IS NOT NULL THEN {lengths}'[' || array_to_string(ARRAY({items}), ',') || ']' END"
-            )
-        }
-    }
+/// The MD5, in hex, of some values' binary form. Each is first given the widest type of its kind.
+pub fn of_native<'a>(values: impl IntoIterator<Item = (String, &'a Native)>) -> String {
+    let widened = values.into_iter().map(|(value, native)| match &*native.base {
+        "smallint" | "integer" => format!("{value}::bigint"),
+        "numeric" => format!("trim_scale({value}::numeric)"),
+        "bpchar" | "character varying" | "name" => format!("{value}::text"),
+        base => format!("{value}::{base}"),
+    });
+    format!("md5(record_send(ROW({})))", widened.collect::<Vec<_>>().join(", "))
 }
 
-impl Table<'_> {
-    /// The MD5 of these columns' canonical text, in hex.
-    pub(super) fn digest<'f>(&self, fields: impl IntoIterator<Item = &'f Field>) -> String {
-        let texts: Vec<_> =
-            fields.into_iter().map(|field| canonical(&format!("({})", field.expression), &field.column().ty)).collect();
-        let text = format!("array_to_string(ARRAY[{}], ',', '')", texts.join(", "));
-        match &*self.snapshot.facts.encoding {
-            "UTF8" | "SQL_ASCII" => format!("md5({text})"),
-            _ => format!("md5(convert_to({text}, 'UTF8'))"),
-        }
-    }
-
-    /// The condition for rows whose key has one of these ids.
-    pub(super) fn has_id(&self, key: &[Field], ids: &[KeyId]) -> String {
-        format!("{} = ANY ('{{{}}}')", self.digest(key), KeyId::list(ids))
-    }
+pub fn is_among(id: &str, ids: &[KeyId]) -> String {
+    format!("{id} = ANY ('{{{}}}')", KeyId::list(ids))
 }
 
-pub struct TableDigests<'t, 'a> {
-    table: &'t Table<'a>,
-    key: Vec<Field>,
+/// An array of the start of each value, for a message.
+pub fn shown(values: impl IntoIterator<Item = String>) -> String {
+    let each = values.into_iter().map(|value| format!("coalesce(left(({value})::text, 40), 'NULL')"));
+    format!("ARRAY[{}]", each.collect::<Vec<_>>().join(", "))
+}
+
+/// A table whose rows can be digested.
+pub trait Rows: Sync {
+    /// Queries that together select `columns` from every row, and how many may run at once.
+    fn parts(&self, columns: &str) -> (Vec<String>, usize);
+
+    fn select(&self, columns: &str, condition: String) -> String;
+
+    fn with_session<T>(&self, work: impl FnMut(&mut Session) -> Result<T>) -> Result<T>;
+}
+
+pub struct SqlDigests<R> {
+    rows: R,
     id: String,
     row: String,
     bucket: String,
+    /// Arrays of the key's values, and of each column's digest.
+    details: String,
 }
 
-impl<'t, 'a> TableDigests<'t, 'a> {
-    pub fn new(table: &'t Table<'a>, comparison: &Comparison) -> Self {
-        let key = table.fields_named(&comparison.key);
-        let id = table.digest(&key);
-        TableDigests {
-            table,
+impl<R: Rows> SqlDigests<R> {
+    /// `digest` gives the expression for the MD5 of the named columns, and `value` that for one column.
+    pub fn new(
+        rows: R,
+        comparison: &Comparison,
+        digest: impl Fn(&[String]) -> String,
+        value: impl Fn(&String) -> String,
+    ) -> Self {
+        let (id, names): (_, Vec<_>) =
+            (digest(&comparison.key), comparison.columns.iter().map(|column| column.name.clone()).collect());
+        let each: Vec<_> = names.chunks(1).map(&digest).collect();
+        SqlDigests {
+            rows,
+            row: digest(&names),
             bucket: format!("left({id}, {})", comparison.bucket_digits),
-            row: table.digest(&table.fields),
+            details: format!("{}, ARRAY[{}]", shown(comparison.key.iter().map(value)), each.join(", ")),
             id,
-            key,
         }
     }
 }
 
-impl Digests for TableDigests<'_, '_> {
+impl<R: Rows> Digests for SqlDigests<R> {
     fn buckets(&self) -> Result<HashMap<String, Bucket>> {
-        let (table, buckets) = (self.table, Mutex::new(HashMap::<String, Bucket>::new()));
+        let buckets = Mutex::new(HashMap::<String, Bucket>::new());
         let columns = format!("{} AS bucket, ('x' || left({}, 15))::bit(60)::bigint AS digest", self.bucket, self.row);
-        parallel_map(&table.whole_table_reads(), table.readers, |read| {
-            let rows = table.queries.rows(&columns, read);
-            let sql = format!(
-                "SELECT bucket, count(*), (sum(digest) % {BUCKET_SUM_MODULUS})::bigint FROM ({rows}\n) AS digests \
-                 GROUP BY 1"
-            );
-            let (found, mut buckets) = (table.query_groups(&sql)?, buckets.lock());
+        let (parts, threads) = self.rows.parts(&columns);
+        parallel_map(&parts, threads, |rows| {
+            let totals = format!("bucket, count(*), (sum(digest) % {BUCKET_SUM_MODULUS})::bigint");
+            let sql = format!("SELECT {totals} FROM ({rows}\n) AS digests GROUP BY 1");
+            let (found, mut buckets) = (self.rows.with_session(|session| session.query_groups(&sql))?, buckets.lock());
             for row in found {
                 let bucket = buckets.entry(row.get(0)).or_default();
                 bucket.rows += row.get::<_, i64>(1) as u64;
@@ -115,30 +89,20 @@ impl Digests for TableDigests<'_, '_> {
     }
 
     fn rows(&self, buckets: &[String], sink: &mut dyn FnMut(RowDigest) -> Result<()>) -> Result<()> {
-        let queries = self.table.queries.narrowed(format!("{} = ANY ('{{{}}}')", self.bucket, buckets.join(",")));
-        let sql = format!(
-            "SELECT * FROM ({}\n) AS digests ORDER BY 1",
-            queries.all_rows(&format!("decode({} || {}, 'hex')", self.id, self.row))
-        );
+        let in_buckets = format!("{} = ANY ('{{{}}}')", self.bucket, buckets.join(","));
+        let rows = self.rows.select(&format!("decode({} || {}, 'hex')", self.id, self.row), in_buckets);
+        let sql = format!("SELECT * FROM ({rows}\n) AS digests ORDER BY 1");
         let mut take = |bytes: &[u8]| {
-            sink(RowDigest::from_bytes(bytes).ok_or_else(|| Error::database("the source sent a malformed digest"))?)
+            sink(RowDigest::from_bytes(bytes).ok_or_else(|| Error::database("the server sent a malformed digest"))?)
         };
         // The rows are sorted first, so a lock that can't be had stops this before any is handed over.
-        self.table.on_any(|session| session.stream(&sql, &self.table.snapshot.cancel, &mut take))
+        self.rows.with_session(|session| session.stream(&sql, &session.cancel().clone(), &mut take))
     }
 
     fn details(&self, ids: &[KeyId]) -> Result<HashMap<String, RowDetail>> {
-        let table = self.table;
-        let key: Vec<_> =
-            self.key.iter().map(|field| format!("coalesce(left(({})::text, 40), 'NULL')", field.expression)).collect();
-        let values: Vec<_> = table.fields.iter().map(|field| table.digest([field])).collect();
-        let rows = table.queries.narrowed(table.has_id(&self.key, ids)).all_rows(&format!(
-            "{} AS id, ARRAY[{}], ARRAY[{}]",
-            self.id,
-            key.join(", "),
-            values.join(", ")
-        ));
-        let found = table.query(&format!("SELECT DISTINCT ON (id) * FROM ({rows}\n) AS details"))?;
+        let rows = self.rows.select(&format!("{} AS id, {}", self.id, self.details), is_among(&self.id, ids));
+        let sql = format!("SELECT DISTINCT ON (id) * FROM ({rows}\n) AS details");
+        let found = self.rows.with_session(|session| session.query(&sql, &[]))?;
         Ok(found.iter().map(|row| (row.get(0), RowDetail { key: row.get(1), values: row.get(2) })).collect())
     }
 }

@@ -1,35 +1,20 @@
-//! PostgreSQL as a source.
+//! PostgreSQL, as a source and as a target.
 
 mod bulk;
-mod catalog;
-mod changes;
-mod checks;
 mod connect;
 pub mod decode;
 mod digests;
 mod error;
-mod estimate;
-mod fields;
-mod history;
-mod keys;
-mod measure;
-mod page_read;
-mod pool;
-mod proof;
-mod queries;
-mod scan;
 mod session;
-mod setup;
-mod snapshot;
-mod survey;
-mod table;
-mod tables;
-mod types;
-mod watermark;
+mod source;
+mod target;
 
 pub use connect::Server;
-pub use setup::PageReadSetup;
-pub use snapshot::Snapshot;
+pub use source::{Form, PageReadSetup, Snapshot};
+pub use target::{PgStore, PgTarget};
+
+/// Tells a database on a running server from any other, also from one in a clone of its cluster.
+const INSTANCE: &str = "extract(epoch FROM pg_postmaster_start_time()) || ' ' || current_database()";
 
 /// A string literal that reads the same whatever `standard_conforming_strings` is.
 fn quote_literal(text: &str) -> String {

@@ -4,9 +4,10 @@ use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use arrow_buffer::Buffer;
 use tokio::runtime::Runtime;
-use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Row, SimpleQueryMessage};
 
 use super::bulk::Inbox;
 use super::connect::{Link, Server};
@@ -29,6 +30,8 @@ pub struct Session {
     cancel: Cancel,
     /// The last call was abandoned, and the server may still be working on it.
     abandoned: bool,
+    /// Its transaction was ended by [`end`](Self::end).
+    has_ended: bool,
 }
 
 impl Session {
@@ -47,7 +50,7 @@ impl Session {
         if link.major_version < OLDEST_VERSION {
             let found = link.major_version;
             return Err(Error::refused(format!(
-                "the source is PostgreSQL {found}, and decant needs {OLDEST_VERSION} or later"
+                "the server is PostgreSQL {found}, and decant needs {OLDEST_VERSION} or later"
             )));
         }
         Ok(Session {
@@ -58,6 +61,7 @@ impl Session {
             stall_timeout,
             cancel: cancel.clone(),
             abandoned: false,
+            has_ended: false,
         })
     }
 
@@ -75,24 +79,88 @@ impl Session {
         self.link.major_version
     }
 
-    /// Begins a read-only transaction that no timeout of the role's cuts short, and runs `then` in it.
+    /// The statements that open a transaction which no timeout of the role's cuts short.
     ///
     /// Every setting is local, so nothing leaks to the next client of a pooler.
-    pub fn begin(&mut self, then: &str) -> Result<()> {
+    fn opening(&mut self, mode: &str, then: &str) -> String {
+        self.has_ended = false;
         let timeouts = ["statement", "lock", "idle_in_transaction_session", "transaction"];
         let known = if self.major_version() >= 17 { &timeouts[..] } else { &timeouts[..3] };
         let timeouts: String = known.iter().map(|name| format!("SET LOCAL {name}_timeout = 0;")).collect();
         let local = self.link.server.local_settings();
-        self.execute(&format!(
-            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {timeouts} {local} SET LOCAL DateStyle = ISO; \
+        format!(
+            "BEGIN ISOLATION LEVEL {mode}; {timeouts} {local} SET LOCAL DateStyle = ISO; \
              SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL jit = off; {then}"
-        ))
+        )
+    }
+
+    /// Begins a read-only transaction, still without its snapshot, and runs `then` in it.
+    pub fn begin(&mut self, then: &str) -> Result<()> {
+        let sql = self.opening("REPEATABLE READ READ ONLY", then);
+        self.execute(&sql)
+    }
+
+    /// Begins a transaction that may write, and runs `then` in it.
+    pub fn begin_writing(&mut self, then: &str) -> Result<()> {
+        let sql = self.opening("READ COMMITTED", &format!("{then}; SELECT pg_backend_pid()"));
+        let messages = self.messages(&sql)?;
+        self.backend = messages.iter().rev().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => row.get(0)?.parse().ok(),
+            _ => None,
+        });
+        Ok(())
+    }
+
+    /// Ends the transaction with `COMMIT` or `ROLLBACK`.
+    pub fn end(&mut self, how: &str) -> Result<()> {
+        self.execute(how).inspect(|()| self.has_ended = true)
     }
 
     /// Learns the backend's process id, which tells a slow query from a stalled connection. This takes the snapshot.
     pub fn identify_backend(&mut self) -> Result<()> {
         self.backend = Some(self.query_one("SELECT pg_backend_pid()", &[])?.get(0));
         Ok(())
+    }
+
+    /// Runs `work` with a search path under which the server writes every name with its schema.
+    pub fn with_qualified_names<T>(&mut self, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
+        self.with_setting("search_path", "pg_catalog, pg_temp", work)
+    }
+
+    /// Runs a query that groups by an expression. The planner can't count its values, and would sort every row.
+    pub fn query_groups(&mut self, sql: &str) -> Result<Vec<Row>> {
+        self.with_setting("enable_sort", "off", |session| session.query(sql, &[]))
+    }
+
+    fn with_setting<T>(&mut self, name: &str, value: &str, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
+        self.execute(&format!("SET LOCAL {name} = {value}"))?;
+        let result = work(self)?;
+        self.execute(&format!("SET LOCAL {name} = DEFAULT")).map(|()| result)
+    }
+
+    fn messages(&mut self, sql: &str) -> Result<Vec<SimpleQueryMessage>> {
+        self.run(None, async |link| Ok(link.client.simple_query(sql).await?))
+    }
+
+    /// Like [`execute`](Self::execute), and returns the rows that the last statement wrote.
+    pub fn write(&mut self, sql: &str) -> Result<u64> {
+        Ok(match self.messages(sql)?.last() {
+            Some(&SimpleQueryMessage::CommandComplete(rows)) => rows,
+            _ => 0,
+        })
+    }
+
+    /// The one number that a query gives.
+    pub fn count(&mut self, sql: &str) -> Result<u64> {
+        Ok(self.query_one(sql, &[])?.get::<_, i64>(0) as u64)
+    }
+
+    /// Runs a binary `COPY FROM STDIN` of the rows that `next` gives, and returns how many the server took.
+    pub fn copy_in(&mut self, sql: &str, next: impl FnMut() -> Result<Option<Buffer>>) -> Result<u64> {
+        let mut inbox = std::mem::take(&mut self.inbox);
+        let result = self.run(None, async |link| inbox.copy_in(link, sql, next).await);
+        self.inbox = inbox;
+        result
     }
 
     /// Runs statements that decant wrote. A user's SQL goes through the other calls, which take only one statement.
@@ -199,7 +267,7 @@ impl Drop for Session {
     fn drop(&mut self) {
         if self.abandoned {
             self.stop_abandoned_query();
-        } else if self.inbox.is_idle() {
+        } else if self.inbox.is_idle() && !self.has_ended {
             // A pooler throws a server connection away if its client leaves in mid-transaction.
             self.briefly(self.link.client.batch_execute("ROLLBACK"));
         }

@@ -41,7 +41,17 @@ impl Cluster {
     }
 
     pub fn start() -> Cluster {
-        let cluster = Cluster::launch(script("with-postgres.sh"));
+        Cluster::for_tests(script("with-postgres.sh"))
+    }
+
+    pub fn of_version(major: u32) -> Cluster {
+        let mut command = script("with-postgres.sh");
+        command.env_remove("PG_BIN").env("PG_MAJOR", major.to_string());
+        Cluster::for_tests(command)
+    }
+
+    fn for_tests(command: Command) -> Cluster {
+        let cluster = Cluster::launch(command);
         // Tests decide when pages become all-visible.
         cluster.configure(&[("autovacuum", "off"), ("fsync", "off")]);
         cluster

@@ -116,6 +116,11 @@ impl Outcome {
         format!("{}: read {read}, +{inserted} ~{updated} -{deleted}", table["mode"].as_str().unwrap())
     }
 
+    /// The first table's steps.
+    pub fn steps(&self) -> Vec<String> {
+        self.table()["steps"].as_array().unwrap().iter().map(|done| done["step"].as_str().unwrap().to_owned()).collect()
+    }
+
     pub fn targets(&self) -> Vec<String> {
         self.json()["tables"]
             .as_array()

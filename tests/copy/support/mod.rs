@@ -2,15 +2,21 @@
 
 mod cluster;
 mod command;
+mod pair;
+mod pooler;
 mod proxy;
 mod scene;
+mod tls;
 
 use std::time::{Duration, Instant};
 
-pub use cluster::{Cluster, Server, free_port, script};
-pub use command::{Decant, Outcome};
+pub use cluster::{Cluster, free_port};
+pub use command::{Decant, Outcome, Running};
+pub use pair::Pair;
+pub use pooler::Pooler;
 pub use proxy::{Fault, Proxy};
-pub use scene::{PASSWORD, Scene};
+pub use scene::{PASSWORD, Scene, assert_same_rows};
+pub use tls::{certificate, write_private};
 
 /// Polls until `condition` holds. The limit only keeps a broken test from hanging.
 #[track_caller]

@@ -55,6 +55,17 @@ impl<'a> Scene<'a> {
         scene
     }
 
+    /// A database to copy into. Its role owns it, and [`sql`](Self::sql) runs as that role.
+    pub fn store_on(cluster: &'a Cluster, setup: &str) -> Scene<'a> {
+        let scene = Scene::on(
+            cluster,
+            "",
+            "ALTER DATABASE $role OWNER TO $role; GRANT ALL ON SCHEMA public TO $role; SET ROLE $role",
+        );
+        scene.sql(setup);
+        scene
+    }
+
     /// Runs SQL as a superuser. `$role` stands for the scene's role and database.
     #[track_caller]
     pub fn sql(&self, sql: &str) {
@@ -169,15 +180,19 @@ impl<'a> Scene<'a> {
 
     #[track_caller]
     pub fn assert_same_as(&self, in_source: &str, in_target: &str) {
-        let [mut source, mut target] = [self.rows(in_source), self.target_rows(in_target)];
-        source.sort();
-        target.sort();
-        let difference = source.iter().zip(&target).find(|(ours, theirs)| ours != theirs);
-        assert!(
-            source == target,
-            "{} rows in the source, {} in the target; first difference: {difference:?}",
-            source.len(),
-            target.len()
-        );
+        assert_same_rows(self.rows(in_source), self.target_rows(in_target));
     }
+}
+
+#[track_caller]
+pub fn assert_same_rows(mut source: Vec<String>, mut target: Vec<String>) {
+    source.sort();
+    target.sort();
+    let difference = source.iter().zip(&target).find(|(ours, theirs)| ours != theirs);
+    assert!(
+        source == target,
+        "{} rows in the source, {} in the target; first difference: {difference:?}",
+        source.len(),
+        target.len()
+    );
 }

@@ -5,11 +5,15 @@ use arrow_schema::SchemaRef;
 
 use super::cells::{Cell, Format, Grid, Sent};
 use super::column::{ColumnBuilder, Fault};
+use super::rows::RowBuilder;
 use super::{Decoding, cast_hint, malformed};
 use crate::contract::{BatchLimits, BatchSink};
-use crate::model::{Column, Error, ErrorKind, Result, arrow_schema, quote_ident};
+use crate::model::{Column, Error, ErrorKind, LogicalType, Result, arrow_schema, quote_ident};
 
 pub struct BatchBuilder<'a> {
+    /// Takes the native columns, which come first.
+    whole_rows: Option<RowBuilder>,
+    /// The other columns.
     decodings: &'a [Decoding],
     schema: SchemaRef,
     columns: Vec<ColumnBuilder>,
@@ -21,9 +25,14 @@ pub struct BatchBuilder<'a> {
 
 impl<'a> BatchBuilder<'a> {
     pub fn new(decodings: &'a [Decoding], limits: BatchLimits, sink: BatchSink<'a>) -> Self {
+        let (native, decodings) =
+            decodings.split_at(decodings.partition_point(|decoding| decoding.column.native.is_some()));
+        let whole_rows = (!native.is_empty()).then(|| RowBuilder::new(native));
+        let row = whole_rows.as_ref().map(|_| Column::new("row", LogicalType::Bytes));
         BatchBuilder {
+            whole_rows,
             decodings,
-            schema: arrow_schema(decodings.iter().map(|decoding| &decoding.column)),
+            schema: arrow_schema(row.iter().chain(decodings.iter().map(|decoding| &decoding.column))),
             columns: decodings.iter().map(|decoding| ColumnBuilder::new(&decoding.column.ty, decoding.text)).collect(),
             limits,
             sink,
@@ -37,7 +46,7 @@ impl<'a> BatchBuilder<'a> {
     }
 
     pub(super) fn width(&self) -> usize {
-        self.columns.len()
+        self.whole_rows.as_ref().map_or(0, RowBuilder::width) + self.columns.len()
     }
 
     /// Appends the first `rows` rows of `grid`. `missing` gives, by column, the sent form of a missing value.
@@ -48,12 +57,15 @@ impl<'a> BatchBuilder<'a> {
         rows: usize,
         missing: &[Option<Vec<u8>>],
     ) -> Result<()> {
-        let mut done = 0;
+        let (mut done, first) = (0, self.width() - self.columns.len());
         while done < rows {
             let count = (rows - done).min(self.limits.rows - self.rows);
+            if let Some(whole_rows) = &mut self.whole_rows {
+                whole_rows.append::<F>(data, grid, done..done + count, missing).map_err(|_| malformed("value"))?;
+            }
             for (index, column) in self.columns.iter_mut().enumerate() {
-                let cells = &grid.column(index)[done..done + count];
-                match missing.get(index) {
+                let cells = &grid.column(first + index)[done..done + count];
+                match missing.get(first + index) {
                     Some(Some(value)) => append_with_missing::<F>(column, data, cells, value),
                     _ => column.append::<F>(data, cells),
                 }
@@ -62,9 +74,9 @@ impl<'a> BatchBuilder<'a> {
             done += count;
             self.rows += count;
             self.rows_seen += count as u64;
-            if self.rows == self.limits.rows
-                || self.columns.iter().map(ColumnBuilder::size).sum::<usize>() >= self.limits.bytes
-            {
+            let sizes =
+                self.columns.iter().map(ColumnBuilder::size).chain(self.whole_rows.as_ref().map(RowBuilder::size));
+            if self.rows == self.limits.rows || sizes.sum::<usize>() >= self.limits.bytes {
                 self.flush()?;
             }
         }
@@ -78,6 +90,7 @@ impl<'a> BatchBuilder<'a> {
         }
         let arrays = (self.columns.iter_mut().zip(self.decodings))
             .map(|(builder, decoding)| builder.finish().map_err(|fault| explain(fault, &decoding.column)));
+        let arrays = self.whole_rows.as_mut().map(|rows| Ok(rows.finish())).into_iter().chain(arrays);
         (self.sink)(
             RecordBatch::try_new(self.schema.clone(), arrays.collect::<Result<_>>()?)
                 .map_err(|_| malformed("batch"))?,

@@ -48,6 +48,10 @@ impl Grid {
     }
 
     /// One row's cell in each column.
+    pub fn row(&self, row: usize) -> impl Iterator<Item = &Cell> {
+        self.cells[row..].iter().step_by(self.stride)
+    }
+
     pub fn row_mut(&mut self, row: usize) -> impl Iterator<Item = &mut Cell> {
         self.cells.chunks_exact_mut(self.stride).map(move |column| &mut column[row])
     }

@@ -17,7 +17,7 @@ use crate::model::LogicalType;
 const EPOCH_DAYS: i32 = 10_957;
 const EPOCH_MICROSECONDS: i64 = EPOCH_DAYS as i64 * 86_400_000_000;
 /// Short values are copied this many bytes at a time and then cut back, which needs no call and no branch.
-const SHORT_TEXT: usize = 32;
+pub const SHORT_TEXT: usize = 32;
 
 /// Why a value can't be converted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -301,7 +301,7 @@ fn varying(
 }
 
 #[inline(always)]
-fn unpadded_length(mut value: &[u8]) -> usize {
+pub fn unpadded_length(mut value: &[u8]) -> usize {
     while let Some((rest, last)) = value.split_last_chunk::<8>() {
         match u64::from_le_bytes(*last) ^ u64::from_le_bytes([b' '; 8]) {
             0 => value = rest,

@@ -6,8 +6,8 @@ use super::malformed;
 use crate::model::Result;
 
 /// The signature, then no flags and no header extension.
-const HEADER: &[u8; 19] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-const TRAILER: [u8; 2] = [0xff, 0xff];
+pub const HEADER: &[u8; 19] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+pub const TRAILER: [u8; 2] = [0xff, 0xff];
 /// Rows are converted in groups that fit the processor's fastest cache.
 const GROUP_BYTES: usize = 16 << 10;
 const GROUP_ROWS: usize = 128;

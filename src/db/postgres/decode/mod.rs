@@ -9,11 +9,12 @@ mod column;
 mod copy;
 mod numeric;
 mod page;
+mod rows;
 #[cfg(test)]
 mod tests;
 
 pub use batch::BatchBuilder;
-pub use copy::CopyDecoder;
+pub use copy::{CopyDecoder, HEADER as COPY_HEADER, TRAILER as COPY_TRAILER};
 pub use page::{Layout, PageDecoder, StoredColumn};
 
 use crate::model::{Column, ColumnName, Error, LogicalType};

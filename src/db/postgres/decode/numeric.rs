@@ -117,6 +117,26 @@ fn stored_parts(bytes: &[u8]) -> Result<Parts<'_>, Fault> {
     }
 }
 
+/// Appends a stored value in the form that COPY sends, with its length first.
+#[inline(always)]
+pub fn send_stored(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
+    let header = u16::from_le_bytes(*bytes.first_chunk().ok_or(Fault::Malformed)?);
+    let (sign, weight, scale, digits) = match header >> 14 {
+        0b11 => (header, 0, 0, &[][..]),
+        form => {
+            let Parts { negative, weight, digits } = stored_parts(bytes)?;
+            let scale = if form == 0b10 { header >> 7 & 0x3f } else { header & 0x3fff };
+            (u16::from(negative) << 14, weight as u16, scale, digits)
+        }
+    };
+    let words = [0, 0, (digits.len() / 2) as u16, weight, sign, scale].map(u16::to_be_bytes);
+    let mut head: [u8; 12] = words.as_flattened().try_into().expect("six words");
+    head[..4].copy_from_slice(&(8 + digits.len() as u32).to_be_bytes());
+    out.extend_from_slice(&head);
+    digits.as_chunks().0.iter().for_each(|&[low, high]| out.extend_from_slice(&[high, low]));
+    Ok(())
+}
+
 fn special(sign: u16) -> Fault {
     if sign & 0xf000 == 0xc000 { Fault::NotANumber } else { Fault::InfiniteNumber }
 }

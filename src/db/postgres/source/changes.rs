@@ -12,7 +12,7 @@ use super::survey::Surveyed;
 use super::table::Table;
 use super::watermark::Stamp;
 use crate::contract::{Changes, Survey};
-use crate::model::{Error, Result, Segment, quote_ident};
+use crate::model::{Error, KeyId, Result, Segment, quote_ident};
 
 /// A position that is this old is recorded anew even if nothing changed, long before it can't be compared.
 const REFRESH_TRANSACTIONS: i64 = 1 << 27;
@@ -77,6 +77,7 @@ impl<'a> Table<'a> {
     pub(super) fn find_changes(
         &self,
         mark: &str,
+        also: &[KeyId],
         worthwhile_share: Option<f64>,
     ) -> Result<Result<Changes<TableScan<'a>>, String>> {
         let old: Mark = serde_json::from_str(mark)
@@ -99,12 +100,12 @@ impl<'a> Table<'a> {
         };
         match (stamp, obstacle, &old.position) {
             (Some((watermark, stamp)), ..) if obstacle.is_some() || is_quicker(watermark.indexed, stamp) => {
-                self.by_watermark(&old, stamp).map(Ok)
+                self.by_watermark(&old, stamp, also).map(Ok)
             }
             (_, Some(obstacle), _) => Ok(Err(obstacle.to_owned())),
             (_, _, None) => Ok(Err("the source had not flushed its log at the last load".to_owned())),
             (_, _, Some(position)) => match self.snapshot.facts.position.written_since(position) {
-                Ok(written) => self.by_transaction_id(&old, position, written, worthwhile_share),
+                Ok(written) => self.by_transaction_id(&old, position, self.or_among(written, also), worthwhile_share),
                 Err(why) => Ok(Err(why.to_owned())),
             },
         }
@@ -137,7 +138,11 @@ impl<'a> Table<'a> {
         Ok(self.query(&format!("SELECT {} < {}", typed(largest), typed(safe)))?[0].get(0))
     }
 
-    fn by_watermark(&self, old: &Mark, stamp: &Stamp) -> Result<Changes<TableScan<'a>>> {
+    fn or_among(&self, condition: String, ids: &[KeyId]) -> String {
+        if ids.is_empty() { condition } else { format!("({condition} OR {})", self.has_id(ids)) }
+    }
+
+    fn by_watermark(&self, old: &Mark, stamp: &Stamp, also: &[KeyId]) -> Result<Changes<TableScan<'a>>> {
         let name = quote_ident(&stamp.column);
         let every_row = |why: &str| (self.scan_where(None), format!("every row, as {why}"));
         let (scan, reason) = match &stamp.safe {
@@ -148,7 +153,12 @@ impl<'a> Table<'a> {
             }
             Some(safe) => {
                 let recent = format!("({name} >= {} OR {name} IS NULL)", quote_literal(safe));
-                let scan = TableScan::new(self, self.queries.narrowed(recent).in_one_read(), &self.fields, false);
+                let scan = TableScan::new(
+                    self,
+                    self.queries.narrowed(self.or_among(recent, also)).in_one_read(),
+                    &self.fields,
+                    false,
+                );
                 (scan, format!("rows with {name} from {safe} on, or NULL"))
             }
         };

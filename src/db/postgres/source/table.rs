@@ -7,8 +7,8 @@ use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::catalog::{self, Attribute};
-use super::digests::TableDigests;
 use super::fields::{self, Field};
+use super::native::{self, Form};
 use super::queries::Queries;
 use super::scan::TableScan;
 use super::session::Session;
@@ -18,7 +18,7 @@ use super::types::Types;
 use super::{checks, estimate, keys, measure, page_read, watermark};
 use crate::contract::{Changes, Comparison, Description, Digests, Measure, RangeCounts, Source, SourceTable, Subset};
 use crate::model::{
-    Column, CopyOptions, Error, ErrorKind, Extent, FetchSize, ReadMode, ReadPath, Result, short_digest,
+    Column, CopyOptions, Error, ErrorKind, Extent, FetchSize, KeyId, ReadMode, ReadPath, Result, short_digest,
 };
 use crate::policy;
 
@@ -62,7 +62,17 @@ impl<'a> Table<'a> {
 
         let Table { queries, fields, types, description, .. } = &mut table;
         let shape: Vec<_> = (fields.iter().map(|f| (&f.attribute, f)))
-            .map(|(a, f)| (a.number, a.type_oid, a.modifier, &a.expression, &f.expression, f.column().ty.to_string()))
+            .map(|(a, f)| {
+                (
+                    a.number,
+                    a.type_oid,
+                    a.modifier,
+                    &a.expression,
+                    &f.expression,
+                    f.column().ty.to_string(),
+                    &f.column().native,
+                )
+            })
             .collect();
         let identity = (
             snapshot.origin(&relation.name),
@@ -95,12 +105,17 @@ impl<'a> Table<'a> {
         let chosen = fields::choose(&attributes, options)?;
         let types = Types::of(session, chosen.iter().copied())?;
         let mut fields = fields::fields(&chosen, &types, options, snapshot.facts.money_scale);
+        if snapshot.form == Form::Native {
+            native::keep_native(session, &mut fields, &types, &snapshot.facts)?;
+        }
         let leaves = catalog::leaves(session, relation.oid, &attributes)?;
         let has_children = leaves.iter().any(|leaf| leaf.segment.id != relation.oid);
         let mut queries = Queries::new(&snapshot.templates, relation, leaves, options.filter.as_deref());
         checks::check_readable(session, &queries, &fields, options)?;
         estimate::correct_density(session, &mut queries)?;
-        estimate::add_statistics(session, &queries, &mut fields)?;
+        if snapshot.form == Form::Logical {
+            estimate::add_statistics(session, &queries, &mut fields)?;
+        }
 
         let indexes = keys::indexes(session, relation)?;
         let watermark =
@@ -112,8 +127,14 @@ impl<'a> Table<'a> {
         let names: Vec<_> = attributes.iter().map(|attribute| &*attribute.name).collect();
         let steady_filter = !options.allow_row_security
             && options.filter.as_ref().is_none_or(|filter| policy::is_steady(filter, &names));
+        let primary_key = keys::choose(relation, &indexes, &fields, &[], has_children)?.filter(|key| key.enforced);
         let description = Description {
-            key: keys::choose(relation, &indexes, &fields, options, has_children)?,
+            key: keys::choose(relation, &indexes, &fields, &options.key, has_children)?,
+            indexes: match options.copy_indexes {
+                true => keys::to_copy(session, relation, &fields, has_children, primary_key.is_some())?,
+                false => Vec::new(),
+            },
+            primary_key: primary_key.map_or(Vec::new(), |key| key.columns),
             watermark: watermark.as_ref().map(|watermark| watermark.attribute.name.clone()),
             steady: relation.stores_rows() && !queries.is_edited() && steady_filter,
             steady_filter,
@@ -155,15 +176,6 @@ impl<'a> Table<'a> {
         self.on_any(|session| session.query(sql, &[]))
     }
 
-    /// Runs a query that groups by an expression. The planner can't count its values, and would sort every row.
-    pub(super) fn query_groups(&self, sql: &str) -> Result<Vec<Row>> {
-        self.on_any(|session| {
-            session.execute("SET LOCAL enable_sort = off")?;
-            let rows = session.query(sql, &[])?;
-            session.execute("SET LOCAL enable_sort = DEFAULT").map(|()| rows)
-        })
-    }
-
     /// Reads that cover the table, for a pass that returns only totals.
     pub(super) fn whole_table_reads(&self) -> Vec<Extent> {
         let reads = self.queries.segments().into_iter().flat_map(|segment| match segment.blocks {
@@ -182,7 +194,7 @@ impl<'a> Table<'a> {
     }
 
     /// With no key, the whole row.
-    fn key_fields(&self) -> Vec<Field> {
+    pub(super) fn key_fields(&self) -> Vec<Field> {
         self.description.key.as_ref().map_or_else(|| self.fields.clone(), |key| self.fields_named(&key.columns))
     }
 
@@ -230,9 +242,7 @@ impl<'a> SourceTable for Table<'a> {
             Subset::All => return self.scan_all(),
             Subset::Keys(None) => TableScan::new(self, self.queries.clone(), &key, false),
             Subset::Keys(Some(ranges)) => TableScan::new(self, self.queries.in_key_ranges(ranges), &key, false),
-            Subset::WithIds(ids) => {
-                TableScan::new(self, self.queries.narrowed(self.has_id(&key, ids)), &self.fields, false)
-            }
+            Subset::WithIds(ids) => TableScan::new(self, self.queries.narrowed(self.has_id(ids)), &self.fields, false),
         })
     }
 
@@ -240,8 +250,13 @@ impl<'a> SourceTable for Table<'a> {
         self.fresh_mark()
     }
 
-    fn changes(&self, mark: &str, worthwhile_share: Option<f64>) -> Result<Result<Changes<TableScan<'a>>, String>> {
-        self.find_changes(mark, worthwhile_share)
+    fn changes(
+        &self,
+        mark: &str,
+        also: &[KeyId],
+        worthwhile_share: Option<f64>,
+    ) -> Result<Result<Changes<TableScan<'a>>, String>> {
+        self.find_changes(mark, also, worthwhile_share)
     }
 
     fn count_ranges(&self, column: &str) -> Result<RangeCounts> {
@@ -250,7 +265,7 @@ impl<'a> SourceTable for Table<'a> {
     }
 
     fn digests(&self, comparison: &Comparison) -> impl Digests {
-        TableDigests::new(self, comparison)
+        self.sql_digests(comparison)
     }
 
     fn confirm(&self) -> Result<()> {

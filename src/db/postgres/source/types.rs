@@ -69,18 +69,24 @@ impl Scalar {
     }
 }
 
+/// The type to cast to, for a value to arrive as `ty`, or for the elements of such a list.
+pub fn cast_scalar(ty: &LogicalType) -> (Type, i32) {
+    match ty.innermost().0 {
+        &LogicalType::Decimal { precision, scale } => {
+            (Type::NUMERIC, (i32::from(precision) << 16 | i32::from(scale)) + 4)
+        }
+        plain => {
+            (NATIVE.into_iter().find(|(_, logical, _)| logical == plain).expect("every plain type is listed").0, -1)
+        }
+    }
+}
+
 /// The name to cast to, for a value to arrive as `ty`.
 pub fn cast_name(ty: &LogicalType) -> String {
     match ty {
         LogicalType::Decimal { precision, scale } => format!("numeric({precision},{scale})"),
         LogicalType::List(inner) => format!("{}[]", cast_name(inner)),
-        plain => NATIVE
-            .iter()
-            .find(|(_, logical, _)| logical == plain)
-            .expect("every plain type is listed")
-            .0
-            .name()
-            .to_owned(),
+        plain => cast_scalar(plain).0.name().to_owned(),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::policy::{Digits, fit_decimal};
 const SAMPLE_ROWS: u32 = 10_000;
 
 fn is_open(field: &Field) -> bool {
-    field.open_decimal || field.column().ty.innermost().1 > 0
+    field.column().native.is_none() && (field.open_decimal || field.column().ty.innermost().1 > 0)
 }
 
 /// Whether [`settle`] has any work. A sample can tell nothing that the last load didn't, so fields that it knew take

@@ -9,6 +9,7 @@ use tokio_postgres::types::Type;
 use super::connect::Server;
 use super::error::has_state;
 use super::history::{Durability, Position};
+use super::native::Form;
 use super::page_read::Installation;
 use super::pool::Pool;
 use super::session::Session;
@@ -18,6 +19,7 @@ use super::watermark::Horizon;
 use super::{catalog, quote_literal};
 use crate::config::Templates;
 use crate::contract::{Measure, Source};
+use crate::db::postgres::INSTANCE;
 use crate::model::{
     Cancel, Column, CopyOptions, Error, ErrorKind, Event, Observer, Result, Selector, TableName, TargetName,
 };
@@ -28,6 +30,7 @@ const ATTEMPTS: usize = 10;
 pub struct Snapshot {
     pub(super) pool: Pool,
     pub(super) facts: Facts,
+    pub(super) form: Form,
     pub(super) templates: Arc<Templates>,
     pub(super) page_read: Installation,
     pub(super) durability: Durability,
@@ -54,6 +57,9 @@ pub(super) struct Facts {
     pub encoding: String,
     pub money_scale: u8,
     pub settings: String,
+    /// Those that only change the text of values.
+    pub text_settings: Vec<(String, String)>,
+    pub instance: String,
 }
 
 impl Facts {
@@ -69,6 +75,7 @@ impl Snapshot {
         server: &Server,
         selectors: &[Selector],
         options: &CopyOptions,
+        form: Form,
         templates: Arc<Templates>,
         cancel: &Cancel,
         observer: &Observer,
@@ -82,7 +89,7 @@ impl Snapshot {
             let relations: Vec<_> = resolved.iter().map(|(relation, _)| relation).collect();
             let horizon = Horizon::observe(&mut leader, &relations, options, cancel)?;
             match lock_and_export(&mut leader, &relations, options, patient) {
-                Ok(Some(facts)) => return Snapshot::new(leader, facts, horizon, resolved, options, templates),
+                Ok(Some(facts)) => return Snapshot::new(leader, facts, horizon, resolved, options, form, templates),
                 Ok(None) => {}
                 Err(error) if has_state(&error, &SqlState::LOCK_NOT_AVAILABLE) => {
                     observer(Event::Notice("waiting for a table that another transaction has locked in the source"));
@@ -106,6 +113,7 @@ impl Snapshot {
         horizon: Horizon,
         resolved: Vec<(Relation, TargetName)>,
         options: &CopyOptions,
+        form: Form,
         templates: Arc<Templates>,
     ) -> Result<Snapshot> {
         let page_read = Installation::find(&mut leader, &facts)?;
@@ -121,6 +129,7 @@ impl Snapshot {
             pool: Pool::new(leader, facts.can_share_snapshot().then_some(import))?,
             durability: Durability::new(facts.unflushed.clone()),
             facts,
+            form,
             templates,
             page_read,
             tables: resolved.iter().map(|(relation, target)| (relation.name.clone(), target.clone())).collect(),
@@ -166,7 +175,7 @@ fn lock_and_export(
         try_to_lock(session, |session| session.execute(&lock(view.name.sql())))?;
     }
 
-    let row = session.query_one(include_str!("sql/snapshot.sql"), &[])?;
+    let row = session.query_one(&format!("{}, {INSTANCE} AS instance", include_str!("sql/snapshot.sql")), &[])?;
     session.identify_backend()?;
     // Planning a query locks what LOCK can't: materialized views, a partition just attached, a filter's tables.
     for relation in
@@ -201,6 +210,8 @@ fn lock_and_export(
         encoding: row.get("encoding"),
         money_scale: row.get::<_, i32>("money_scale") as u8,
         settings: row.get("settings"),
+        text_settings: ["TimeZone", "IntervalStyle"].map(|name| (name.to_owned(), row.get(name))).to_vec(),
+        instance: row.get("instance"),
     }))
 }
 
@@ -221,6 +232,10 @@ impl Source for Snapshot {
 
     fn origin(&self, table: &TableName) -> String {
         format!("{table} in database {} of cluster {}", self.facts.database, self.facts.cluster)
+    }
+
+    fn location(&self, table: &TableName) -> String {
+        format!("{} {}", self.facts.instance, table.sql())
     }
 
     fn open(

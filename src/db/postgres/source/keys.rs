@@ -5,7 +5,7 @@ use tokio_postgres::types::Type;
 use super::fields::Field;
 use super::session::Session;
 use super::tables::Relation;
-use crate::model::{CopyOptions, Error, Key, LogicalType, Result, quote_ident};
+use crate::model::{self, ColumnName, Error, Key, LogicalType, Result, quote_ident};
 
 pub struct Index {
     is_primary: bool,
@@ -31,17 +31,42 @@ pub fn indexes(session: &mut Session, relation: &Relation) -> Result<Vec<Index>>
         .collect())
 }
 
+/// The indexes whose columns are all copied as they are.
+pub fn to_copy(
+    session: &mut Session,
+    relation: &Relation,
+    fields: &[Field],
+    has_children: bool,
+    has_primary_key: bool,
+) -> Result<Vec<model::Index>> {
+    let copied: Vec<_> = fields.iter().filter(|field| !field.is_cast).map(|field| field.attribute.number).collect();
+    let indexes = include_str!("../sql/index_definitions.sql");
+    let sql = format!(
+        "SELECT * FROM ({indexes}) AS i WHERE is_valid AND array_remove(uses, 0::smallint) <@ $2 ORDER BY name"
+    );
+    let rows = session.with_qualified_names(|session| {
+        session.query(&sql, &[(&relation.oid, Type::OID), (&copied, Type::INT2_ARRAY)])
+    })?;
+    let indexes = rows.iter().filter(|row| !(has_primary_key && row.get("is_primary"))).map(|row| model::Index {
+        name: row.get("name"),
+        unique: row.get("is_unique") && (relation.kind == b'p' || !has_children),
+        columns: row.get("columns"),
+        native: Some(row.get("body")),
+    });
+    Ok(indexes.collect())
+}
+
 /// The key that `--key` names, or else the primary key if all its columns are copied.
 pub fn choose(
     relation: &Relation,
     indexes: &[Index],
     fields: &[Field],
-    options: &CopyOptions,
+    named: &[ColumnName],
     has_children: bool,
 ) -> Result<Option<Key>> {
     let names: Vec<_> = fields.iter().map(|field| &field.attribute.name).collect();
     let field = |column: &Option<String>| fields.iter().find(|field| Some(&field.attribute.name) == column.as_ref());
-    let chosen: Option<Vec<&Field>> = match &options.key[..] {
+    let chosen: Option<Vec<&Field>> = match named {
         [] => indexes.iter().find(|index| index.is_primary).and_then(|index| index.columns.iter().map(field).collect()),
         columns => {
             Some(columns.iter().map(|column| Ok(&fields[column.require(&names, "--key")?])).collect::<Result<_>>()?)

@@ -19,6 +19,7 @@ pub struct Attribute {
     /// As declared. PostgreSQL doesn't hold values to it.
     pub dimensions: i32,
     pub not_null: bool,
+    pub collation: u32,
     /// Negative where it varies.
     pub length: i16,
     /// `pg_attribute.attalign`.
@@ -37,6 +38,7 @@ pub fn attributes(session: &mut Session, relation: u32) -> Result<Vec<Attribute>
         modifier: row.get("modifier"),
         dimensions: row.get("dimensions"),
         not_null: row.get("not_null"),
+        collation: row.get("collation"),
         length: row.get("length"),
         alignment: row.get::<_, i8>("alignment") as u8,
         is_virtual: row.get("virtual"),

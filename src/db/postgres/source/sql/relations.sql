@@ -7,7 +7,8 @@ SELECT c.oid,
        c.relkind IN ('r', 'p', 'v') AND has_table_privilege(c.oid, 'SELECT')
            AND has_schema_privilege(n.oid, 'USAGE') AS lockable,
        pg_table_is_visible(c.oid) AS on_search_path,
-       n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', '_decant') AND NOT EXISTS (
+       n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', '_decant')
+           AND c.relname !~ '^_decant_' AND NOT EXISTS (
            SELECT FROM pg_depend d WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.deptype = 'e'
        ) AS matches_globs,
        -- The parents whose copy holds all of this table, since it adds no column to them and the role can read them.

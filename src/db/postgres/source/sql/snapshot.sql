@@ -11,6 +11,8 @@ SELECT pg_export_snapshot() AS id,
        current_database()::text AS database,
        current_setting('server_encoding') AS encoding,
        scale(0::money::numeric) AS money_scale,
+       current_setting('TimeZone') AS "TimeZone",
+       current_setting('IntervalStyle') AS "IntervalStyle",
        -- Settings that change what a value's text, a cast or a filter gives.
        concat_ws(';', current_user, current_setting('TimeZone'), current_setting('DateStyle'),
            current_setting('IntervalStyle'), current_setting('lc_monetary'), current_setting('search_path')) AS settings,

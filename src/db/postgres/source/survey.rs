@@ -43,12 +43,13 @@ impl Table<'_> {
             if changed_so_far(&found.lock()) > give_up_at {
                 return Ok(());
             }
-            let rows = self.query_groups(&format!(
+            let sql = format!(
                 "SELECT coalesce(array_agg(range), '{{}}'), coalesce(array_agg(count), '{{}}'), \
                  coalesce(string_agg(addresses, NULL), '') \
                  FROM ({}{grouping}) AS totals",
                 self.queries.rows(&totals, read)
-            ))?;
+            );
+            let rows = self.on_any(|session| session.query_groups(&sql))?;
             let row = &rows[0];
             let (found, (addresses, _)) = (&mut *found.lock(), row.get::<_, &[u8]>(2).as_chunks::<6>());
             for (range, rows) in row.get::<_, Vec<i64>>(0).into_iter().zip(row.get::<_, Vec<i64>>(1)) {

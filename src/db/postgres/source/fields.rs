@@ -16,6 +16,8 @@ pub struct Field {
     /// The column is a `numeric` whose declaration gives no decimal. Until it is measured, its type is a stand-in.
     pub open_decimal: bool,
     pub is_cast: bool,
+    /// What `--cast` asks for, even if the column arrives as that anyway.
+    pub asked: Option<LogicalType>,
     /// Whether the page decoder knows how this column is stored.
     pub on_pages: bool,
     /// What a user might not expect about its type.
@@ -53,6 +55,7 @@ impl Field {
             expression: quote_ident(&attribute.name),
             open_decimal: false,
             is_cast: false,
+            asked: None,
             on_pages: false,
             note: None,
         };
@@ -129,6 +132,7 @@ pub fn fields(chosen: &[&Attribute], types: &Types, options: &CopyOptions, money
         let mut field = Field::new(attribute, types.resolve(attribute), money_scale);
         if let Some(cast) = options.casts.iter().rfind(|cast| cast.column.find(&names) == Some(index)) {
             field.cast(&cast.ty);
+            field.asked = Some(cast.ty.clone());
         }
         field
     };

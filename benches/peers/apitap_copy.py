@@ -1,0 +1,24 @@
+"""A peer: apitap, in a process of its own.
+
+Usage: apitap_copy.py SOURCE TARGET TABLE PIPES [PSQL_ARGUMENT...]
+apitap builds no index and gathers no statistics, so psql then does that. Prints the seconds for both, which leaves
+out Python's start.
+"""
+
+import json
+import subprocess
+import sys
+import time
+
+import apitap
+
+
+def main(source: str, target: str, table: str, pipes: str, *finishing: str) -> None:
+    started = time.perf_counter()
+    apitap.transfer(source, target, table=f"public.{table}", parallel=int(pipes))
+    subprocess.run(["scripts/psql.sh", "--quiet", target, *finishing], check=True)
+    print(json.dumps({"seconds": time.perf_counter() - started}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

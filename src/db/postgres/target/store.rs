@@ -1,0 +1,209 @@
+//! The `Target` contract for PostgreSQL.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use tokio_postgres::types::Type;
+
+use super::claims::Claims;
+use super::definition::Definition;
+use super::design::{Design, Standing};
+use super::indexes::Builds;
+use super::load::PgLoad;
+use super::mapping::Mapping;
+use super::session::Session;
+use super::sessions::Sessions;
+use super::state::{self, State};
+use super::{digests, explain, publish};
+use crate::config::Templates;
+use crate::contract::{
+    Applied, Commit, Comparison, Digests, Existing, Inspection, LoadPlan, LoadSpec, Target, TargetProfile,
+};
+use crate::db::postgres::{INSTANCE, Server};
+use crate::db::records;
+use crate::model::{Cancel, CopyOptions, Error, MAX_NAME_BYTES, Result, TableName, TargetName};
+
+/// No size suits the server better than another. This makes chunks of 100,000 to 400,000 rows.
+const ROW_GROUP: u64 = 50_000;
+
+/// A database, and what all the copies into it share.
+pub struct PgStore {
+    server: Server,
+    pub(super) builds: Builds,
+}
+
+impl PgStore {
+    pub fn new(url: &str) -> Result<PgStore> {
+        Ok(PgStore { server: Server::parse(url)?, builds: Builds::default() })
+    }
+}
+
+impl fmt::Display for PgStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.server.fmt(f)
+    }
+}
+
+/// A database, connected for one command.
+pub struct PgTarget<'a> {
+    pub(super) store: &'a PgStore,
+    pub(super) templates: Arc<Templates>,
+    pub(super) sessions: Sessions,
+    pub(super) claims: Claims,
+    pub(super) total_index_jobs: usize,
+    together: bool,
+    default_schema: String,
+    instance: String,
+    has_state: AtomicBool,
+    /// What each table's last inspection found, which the engine's decisions rest on.
+    inspected: Mutex<HashMap<TableName, Standing>>,
+}
+
+impl<'a> PgTarget<'a> {
+    pub fn new(store: &'a PgStore, options: &CopyOptions, templates: Arc<Templates>, cancel: &Cancel) -> Result<Self> {
+        let sessions = Sessions::connect(&store.server, options.stall_timeout, cancel)
+            .map_err(|error| error.context("the target"))?;
+        let sql = format!("SELECT coalesce(current_schema()::text, 'public'), {INSTANCE}");
+        let row = sessions.transaction(|session| session.query_one(&sql, &[]))?;
+        Ok(PgTarget {
+            store,
+            templates,
+            sessions,
+            claims: Claims::default(),
+            total_index_jobs: options.total_index_jobs,
+            together: options.together,
+            default_schema: row.get(0),
+            instance: row.get(1),
+            has_state: AtomicBool::new(false),
+            inspected: Mutex::default(),
+        })
+    }
+
+    fn name(&self, table: &TargetName) -> TableName {
+        TableName {
+            schema: table.schema.clone().unwrap_or_else(|| self.default_schema.clone()),
+            name: table.name.clone(),
+        }
+    }
+
+    fn state<'s>(&self, session: &'s mut Session, table: &TableName) -> Result<Option<State<'s>>> {
+        if !self.has_state.load(Ordering::Relaxed) && state::exists(session)? {
+            self.has_state.store(true, Ordering::Relaxed);
+        }
+        Ok(self.has_state.load(Ordering::Relaxed).then(|| State { session, target: table.sql() }))
+    }
+
+    fn design(&self, spec: &LoadSpec) -> Result<Design> {
+        let table = self.name(&spec.target);
+        records::check_schema(&table.schema)?;
+        if table.name.len().max(table.schema.len()) > MAX_NAME_BYTES {
+            return Err(Error::usage(format!(
+                "{table} has a name of over {MAX_NAME_BYTES} bytes, which PostgreSQL would cut short"
+            )));
+        }
+        let standing = self.inspected.lock().get(&table).cloned().expect("a table is inspected before it is loaded");
+        self.sessions.transaction(|session| Design::new(session, &self.templates, spec, table, standing))
+    }
+}
+
+impl Target for PgTarget<'_> {
+    type Load<'l>
+        = PgLoad<'l>
+    where
+        Self: 'l;
+
+    fn profile(&self) -> TargetProfile {
+        TargetProfile { row_group: ROW_GROUP, durable: true }
+    }
+
+    fn identity(&self, table: &TargetName) -> String {
+        self.name(table).sql()
+    }
+
+    fn joined(&self, tables: &[&TargetName]) -> Result<Vec<(usize, usize)>> {
+        let names: Vec<_> = tables.iter().map(|table| self.identity(table)).collect();
+        let rows = self
+            .sessions
+            .transaction(|session| session.query(include_str!("sql/joined.sql"), &[(&names, Type::TEXT_ARRAY)]))?;
+        Ok(rows.iter().map(|row| (row.get::<_, i64>(0) as usize, row.get::<_, i64>(1) as usize)).collect())
+    }
+
+    fn index_names(&self, table: &TargetName) -> Result<Vec<String>> {
+        let table = self.name(table);
+        self.sessions.transaction(|session| {
+            let standing = Definition::find(session, &table)?.map_or(Vec::new(), |table| table.indexes);
+            let saved = self.state(session, &table)?.map(|mut state| state.saved()).transpose()?.unwrap_or_default();
+            Ok(standing.into_iter().chain(saved.indexes).map(|index| index.name).collect())
+        })
+    }
+
+    fn inspect(&self, table: &TargetName) -> Result<Inspection> {
+        let (table, mut standing, mut staged_columns) = (self.name(table), Standing::default(), None);
+        self.sessions.transaction(|session| {
+            // The record first: a load that commits after it is noticed when this one opens.
+            if let Some(mut state) = self.state(session, &table)? {
+                (standing.record, standing.saved) = (state.published()?, state.saved()?);
+                staged_columns = state.staged()?.map(|staged| staged.columns);
+            }
+            standing.definition = Definition::find(session, &table)?;
+            match standing.definition {
+                Some(_) => standing.rows = session.count(&format!("SELECT count(*) FROM {}", table.sql()))?,
+                None => standing.saved = Default::default(),
+            }
+            Ok(())
+        })?;
+        let family = standing.definition.iter().flat_map(|table| table.family.clone());
+        let inspection = Inspection {
+            existing: standing.definition.as_ref().map(|_| Existing {
+                rows: standing.rows,
+                loaded: standing.published().map(|published| published.loaded.clone()),
+            }),
+            staged_columns,
+            locations: family
+                .map(|(schema, name)| format!("{} {}", self.instance, TableName { schema, name }.sql()))
+                .collect(),
+        };
+        self.inspected.lock().insert(table, standing);
+        Ok(inspection)
+    }
+
+    fn plan(&self, spec: &LoadSpec) -> Result<LoadPlan> {
+        explain::plan(&PgLoad::unopened(self, spec, self.design(spec)?))
+    }
+
+    fn open(&self, spec: &LoadSpec) -> Result<PgLoad<'_>> {
+        if !self.has_state.load(Ordering::Relaxed) {
+            self.sessions.transaction(state::create)?;
+            self.has_state.store(true, Ordering::Relaxed);
+        }
+        PgLoad::unopened(self, spec, self.design(spec)?).open()
+    }
+
+    fn publish(&self, loads: &[(&PgLoad<'_>, &Commit)]) -> Result<Vec<Applied>> {
+        publish::publish(loads, self.together)
+    }
+
+    fn digests(&self, table: &TargetName, comparison: &Comparison) -> Result<Result<impl Digests, String>> {
+        let name = self.name(table);
+        let definition = self.sessions.transaction(|session| Definition::find(session, &name))?;
+        let mapping = definition.ok_or("the target has no such table".to_owned()).and_then(|definition| {
+            Mapping::new(table, &comparison.columns, &definition.columns).map_err(|difference| difference.to_string())
+        });
+        Ok(mapping.map(|mapping| digests::of_table(&self.sessions, &name, &mapping, comparison)))
+    }
+
+    fn tidy(&self) -> Result<()> {
+        if !self.has_state.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        for target in self.sessions.transaction(state::abandoned)? {
+            if let Some(_not_being_loaded) = self.claims.try_claim(&self.sessions, &target)? {
+                self.sessions.transaction(|session| State { session, target }.forget_load())?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,55 @@
+//! The ways that a table's own definition can refuse a load, which read the same for every database.
+
+use crate::model::{ColumnName, Error, ErrorKind, TargetName, quote_ident};
+
+fn of_table(table: &TargetName, problem: String, hint: String) -> Error {
+    Error::refused(format!("{table} in the target {problem}"))
+        .with_hint(format!("{hint}, or drop the table for decant to create it"))
+}
+
+pub fn no_such_column(table: &TargetName, column: &str) -> Error {
+    let hint = format!("add it, use --exclude {}", ColumnName::as_argument(column));
+    of_table(table, format!("has no column {}", quote_ident(column)), hint)
+}
+
+pub fn other_meaning(table: &TargetName, column: &str, theirs: &str, ours: &str) -> Error {
+    let hint = format!("convert it with --cast {}=TYPE", ColumnName::as_argument(column));
+    of_table(table, format!("has column {} as {theirs}, which can't take {ours}", quote_ident(column)), hint)
+}
+
+pub fn unfilled(table: &TargetName, column: &str) -> Error {
+    of_table(
+        table,
+        format!("needs column {}, which the source lacks", quote_ident(column)),
+        "give it a default".to_owned(),
+    )
+}
+
+pub fn would_blank(column: &str, value: &str) -> Error {
+    Error::refused(format!(
+        "a reload would blank the target's own column {}, which holds values such as {value}",
+        quote_ident(column)
+    ))
+    .with_hint("allow that with --truncate, or keep them by merging with --mode incremental")
+}
+
+pub fn does_not_fit(column: &str, value: &str, theirs: &str) -> Error {
+    let message = format!("column {} holds {value}, which the target's {theirs} can't store", quote_ident(column));
+    let hint = format!("widen the column, or convert it with --cast {}=TYPE", ColumnName::as_argument(column));
+    Error::new(ErrorKind::Value, message).with_hint(hint)
+}
+
+pub fn computed_otherwise(column: &str, value: &str) -> Error {
+    let message = format!("column {} holds {value}, where the target computes another value", quote_ident(column));
+    Error::refused(message)
+        .with_hint(format!("use the target's values with --exclude {}", ColumnName::as_argument(column)))
+}
+
+pub fn index_differs(name: &str) -> Error {
+    Error::refused(format!("the target has an index {} that is not as --index declares it", quote_ident(name)))
+        .with_hint("drop that index, or declare this one under another name")
+}
+
+pub fn no_watermark() -> Error {
+    Error::usage("with no key, --mode append needs the watermark among the columns copied")
+}
