@@ -28,7 +28,8 @@ class Run:
 def run(command: list[str], *, timed_inside: bool) -> Run:
     cpu_before = source.cpu_seconds()
     wrapped = [sys.executable, "-S", str(Path(__file__).with_name("stopwatch.py")), *command]
-    finished = subprocess.run(wrapped, capture_output=True, text=True, check=False)
+    # When it fails, pgcopydb ends its whole process group.
+    finished = subprocess.run(wrapped, capture_output=True, text=True, check=False, start_new_session=True)
     if finished.returncode != 0:
         raise SystemExit(f"{command[:3]} failed:\n{finished.stderr}")
     printed, _, figures = finished.stdout.rstrip().rpartition("\n")
@@ -49,6 +50,10 @@ def decant(*arguments: str) -> Run:
 def extension(target: str, setting: tuple[int, int], *sql: str) -> Run:
     script = str(Path(__file__).with_name("extension.py"))
     return run([sys.executable, "-B", script, target, *map(str, setting), *sql], timed_inside=True)
+
+
+def set_up_page_read(*options: str) -> None:
+    subprocess.run([DECANT, "setup", "page-read", "", *options], check=True, capture_output=True)
 
 
 def remove_file() -> None:

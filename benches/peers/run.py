@@ -1,7 +1,7 @@
 """`make bench`: decant beside its peers, as ratios from one run. It runs inside scripts/with-postgres.sh."""
 
 import argparse
-import subprocess
+
 import sys
 
 import duckdb
@@ -23,7 +23,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
 
-    subprocess.run([measure.DECANT, "setup", "page-read", ""], check=True, capture_output=True)
+    measure.set_up_page_read()
     print(
         f"{full_load.CORES} cores; PostgreSQL {source.query('SHOW server_version')}; peer DuckDB {duckdb.__version__}"
     )

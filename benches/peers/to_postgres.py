@@ -88,7 +88,11 @@ def pgcopydb(target: Target, table: str, splits: bool) -> Run:
     command = ["env", f"LD_LIBRARY_PATH={libraries}", f"PATH={os.environ['PG_BIN']}:{os.environ['PATH']}", program, "clone"]
     command += ["--source", source_url(), "--target", target.url(), "--dir", str(WORK / "run")]
     command += ["--filters", str(WORK / "filters.ini"), "--table-jobs", str(CORES), "--skip-large-objects", "--skip-extensions"]
-    return measure.run(command + (["--split-tables-larger-than", "100MB"] if splits else []), timed_inside=False)
+    # It copies every function, and can't restore those of page read.
+    measure.set_up_page_read("--remove")
+    run = measure.run(command + (["--split-tables-larger-than", "100MB"] if splits else []), timed_inside=False)
+    measure.set_up_page_read()
+    return run
 
 
 def race(target: Target, table: str, rounds: int) -> list[Run]:

@@ -103,7 +103,7 @@ fn a_table_that_the_user_defined_is_matched_by_name() {
         ("UPDATE t SET price = 1.55", "column \"price\" holds 1.550, which the target's DECIMAL(4,1) can't store"),
         ("UPDATE t SET price = 1, twice = 3", "column \"twice\" holds 3, where the target computes another value"),
         ("UPDATE t SET twice = 2, id = 40000", "column \"id\" holds 40000"),
-        ("UPDATE t SET id = 1; INSERT INTO t TABLE t", "uplicate key"),
+        ("UPDATE t SET id = 1; INSERT INTO t TABLE t", "violates PRIMARY KEY(id)"),
         ("ALTER TABLE t ALTER day TYPE int USING 1", "has column \"day\" as TIMESTAMP, which can't take integer"),
         ("ALTER TABLE t DROP day, ADD other int", "has no column \"other\""),
         ("ALTER TABLE t DROP other, DROP id", "needs column \"id\""),
