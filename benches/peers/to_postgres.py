@@ -153,7 +153,8 @@ def compare_refresh(target: Target, original: str, rounds: int) -> None:
     target.empty()
     target.empty("peer")
     decant(target, table)
-    changed, unchanged = [], []
+    changed: list[tuple[Run, Run]] = []
+    unchanged = []
     for turn in range(rounds):
         refresh.change_one_percent(table, turn)
         peer = apitap(target, table, "row_wid", CORES, "peer")

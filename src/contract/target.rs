@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ChunkStream, Comparison, Digests};
+use super::{ChunkStream, Comparison, Digests, RangeCounts};
 use crate::model::{
     Analyze, Column, Constraints, Error, IndexPlan, KeyId, KeyRanges, Receipt, Reject, Result, Selection, Step,
     TargetName,
@@ -86,8 +86,8 @@ pub trait Load: ChunkSink + Send {
     /// The rows that the table would have after the merge, if none were removed.
     fn rows_after_merge(&self) -> Result<u64>;
 
-    /// Those rows counted by `column >> shift`.
-    fn count_ranges(&self, column: &str, shift: u32) -> Result<HashMap<i64, u64>>;
+    /// Those rows, counted by the same ranges as the source's.
+    fn count_ranges(&self, in_source: &RangeCounts) -> Result<HashMap<i64, u64>>;
 
     /// Does one of the index steps, or analyzes, in staging. `false` if that can't be done before publishing.
     fn prepare(&self, _step: Step) -> Result<bool> {

@@ -113,7 +113,7 @@ pub(super) fn check_key(key: &Key, load: &impl Load) -> Result<Option<Error>> {
 /// many that comparing all keys is as quick.
 fn differing_ranges(in_source: &RangeCounts, load: &impl Load) -> Result<(u64, Option<KeyRanges>)> {
     let RangeCounts { column, shift, rows: source_rows } = in_source;
-    let in_target = load.count_ranges(column, *shift)?;
+    let in_target = load.count_ranges(in_source)?;
     let differing = in_target.iter().filter(|&(range, rows)| source_rows.get(range) != Some(rows));
     let (mut ranges, rows): (Vec<i64>, Vec<u64>) = differing.unzip();
     ranges.sort_unstable();

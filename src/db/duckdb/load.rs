@@ -14,7 +14,7 @@ use super::staging::{CHUNK_COLUMN, Staging, durable_name};
 use super::state::State;
 use super::target::{DuckTarget, ROW_GROUP};
 use super::{digests, indexes};
-use crate::contract::{Applied, BadKey, ChunkSink, ChunkStream, Commit, Load, LoadSpec, Method};
+use crate::contract::{Applied, BadKey, ChunkSink, ChunkStream, Commit, Load, LoadSpec, Method, RangeCounts};
 use crate::db::records::SCHEMA;
 use crate::model::{Error, KeyId, Receipt, Result, Step, quote_ident, short_digest};
 
@@ -190,8 +190,8 @@ impl Load for DuckLoad<'_> {
         self.about_merge(|connection, merge| merge.rows_after(connection))
     }
 
-    fn count_ranges(&self, column: &str, shift: u32) -> Result<HashMap<i64, u64>> {
-        self.about_merge(|connection, merge| merge.count_ranges(connection, column, shift))
+    fn count_ranges(&self, RangeCounts { column, shift, .. }: &RangeCounts) -> Result<HashMap<i64, u64>> {
+        self.about_merge(|connection, merge| merge.count_ranges(connection, column, *shift))
     }
 
     fn complete(&self, step: Step) -> Result<bool> {

@@ -129,6 +129,15 @@ impl Definition {
         self.indexes.iter().find(|index| index.is_primary()).map_or(&[], |index| &index.columns)
     }
 
+    /// Whether more than one index can refuse a row for the values of another.
+    pub fn has_other_unique_values(&self) -> bool {
+        self.indexes.iter().filter(|index| index.unique || index.is_needed).count() > 1
+    }
+
+    pub fn refers_to_itself(&self) -> bool {
+        self.referrers.iter().any(|referrer| referrer.oid == self.oid)
+    }
+
     /// A digest of what decant decides when it creates a table. While that stands, the table follows the source.
     pub fn signature(&self) -> String {
         let columns: Vec<_> =

@@ -2,18 +2,17 @@
 //!
 //! In each, `t` is a row of the table and `s` a staged one.
 
-use std::collections::HashMap;
-
 use super::definition::{Definition, Referrer};
+use super::keys::span;
 use super::load::PgLoad;
-use super::mapping::{Mapping, staged_digest};
+use super::mapping::{Mapping, WHOLE_NUMBERS, staged_digest};
 use super::session::Session;
 use super::{join, name_list};
 use crate::config::Block;
 use crate::contract::{Method, Removal};
 use crate::db::postgres::digests;
 use crate::db::refusals;
-use crate::model::{Error, KeyId, KeyRanges, Result, quote_ident};
+use crate::model::{Error, KeyRanges, Result, quote_ident};
 
 pub const TRUNCATE_TABLE: Block = Block("POSTGRES_TRUNCATE_TABLE");
 pub const INSERT_STAGED: Block = Block("POSTGRES_INSERT_STAGED");
@@ -44,9 +43,9 @@ pub struct Fill<'a> {
     pub mapping: Mapping,
     pub writing: Writing,
     /// What rows are matched by.
-    key: Vec<String>,
-    table: String,
-    staging: String,
+    pub key: Vec<String>,
+    pub table: String,
+    pub staging: String,
 }
 
 impl<'a> Fill<'a> {
@@ -110,11 +109,11 @@ impl<'a> Fill<'a> {
         ))
     }
 
-    fn same_key(&self) -> String {
+    pub fn same_key(&self) -> String {
         join(self.key.iter().map(|name| format!("t.{0} = s.{0}", quote_ident(name))), " AND ")
     }
 
-    fn key_exists(&self) -> String {
+    pub fn key_exists(&self) -> String {
         self.load.target.templates.render(KEY_EXISTS, &[("TABLE", &self.table), ("SAME_KEY", &self.same_key())])
     }
 
@@ -136,27 +135,19 @@ impl<'a> Fill<'a> {
             Removal::Nothing => None,
             Removal::Uncollected(None) => Some(self.is_not_among(&keys)),
             Removal::Uncollected(Some(KeyRanges { column, shift, ranges })) => {
-                let (name, firsts) =
-                    (quote_ident(column), join(ranges.iter().map(|range| (range << shift).to_string()), ","));
-                let in_range =
-                    format!("{name}::bigint BETWEEN _decant_first AND _decant_first + {}", (1u64 << shift) - 1);
-                let has_index = self.definition.indexes.iter().any(|index| index.columns.first() == Some(column));
-                let is_whole = self
-                    .definition
-                    .column(column)
-                    .is_some_and(|column| ["smallint", "integer", "bigint"].contains(&&*column.base));
-                let compared = match has_index && is_whole {
+                let (name, is_gone) = (quote_ident(column), self.is_not_among(&keys));
+                let spans: Vec<_> = ranges.iter().map(|range| span(*range, *range, *shift)).collect();
+                let compared = match self.has_index_on(column) {
                     true => format!(
-                        "t.{name} = ANY (ARRAY(SELECT t.{name} FROM unnest('{{{firsts}}}'::bigint[]) AS _decant_first, LATERAL \
-                         (SELECT {} FROM {} WHERE {} OFFSET 0) AS t WHERE {}))",
-                        name_list(&self.key),
-                        self.table,
-                        in_range.replacen("::bigint BETWEEN", " BETWEEN", 1),
-                        self.is_not_among(&keys)
+                        "t.{name} = ANY (ARRAY(SELECT t.{name} FROM {} WHERE {is_gone}))",
+                        self.in_spans(column, &spans)
                     ),
-                    false => format!("t.{name}::bigint >> {shift} << {shift} = ANY ('{{{firsts}}}')"),
+                    false => format!(
+                        "t.{name}::bigint >> {shift} = ANY ('{{{}}}')",
+                        join(ranges.iter().map(i64::to_string), ",")
+                    ),
                 };
-                Some(format!("{compared} AND {}", self.is_not_among(&keys)))
+                Some(format!("{compared} AND {is_gone}"))
             }
             Removal::WithIds(ids) if ids.is_empty() => None,
             Removal::WithIds(ids) => {
@@ -222,9 +213,7 @@ impl<'a> Fill<'a> {
         let updatable = self.mapping.stored().filter(|column| column.identity != "a");
         // Keys that are equal can still differ, as 1.0 and 1.00 do.
         let values: Vec<_> = updatable
-            .filter(|column| {
-                !self.key.contains(&column.name) || !["smallint", "integer", "bigint"].contains(&&*column.base)
-            })
+            .filter(|column| !self.key.contains(&column.name) || !WHOLE_NUMBERS.contains(&&*column.base))
             .map(|column| quote_ident(&column.name))
             .collect();
         let row =
@@ -251,6 +240,17 @@ impl<'a> Fill<'a> {
     /// Writes `rows`, which are some of the staged ones and stand after FROM.
     pub fn write(&self, session: &mut Session, rows: &str) -> Result<Written> {
         let (matched, insert) = self.writes(rows);
+        // Looking for missing keys is quicker before the update has touched their pages. But where there are other
+        // unique values, a new row may need one that an update frees.
+        if self.writing == Writing::Update
+            && !self.definition.has_other_unique_values()
+            && !self.definition.has_triggers
+        {
+            return Ok(Written {
+                inserted: session.write(&insert)?,
+                updated: matched.map_or(Ok(0), |sql| session.write(&sql))?,
+            });
+        }
         let updated = matched.map_or(Ok(0), |sql| session.write(&sql))?;
         let inserted =
             session.write(&insert)?.saturating_sub(if self.writing == Writing::Reinsert { updated } else { 0 });
@@ -280,43 +280,5 @@ impl<'a> Fill<'a> {
             }
         }
         Ok(())
-    }
-
-    /// The keys of the staged rows that the table lacks, to stand after FROM.
-    fn new_keys(&self) -> String {
-        format!(
-            "{} AS s WHERE NOT EXISTS ({})",
-            self.mapping.comparable(&self.key, "", &self.staging),
-            self.key_exists()
-        )
-    }
-
-    pub fn count_new(&self, session: &mut Session) -> Result<u64> {
-        session.count(&format!("SELECT count(*) FROM {}", self.new_keys()))
-    }
-
-    pub fn count_ranges(&self, session: &mut Session, column: &str, shift: u32) -> Result<HashMap<i64, u64>> {
-        let mut ranges = HashMap::new();
-        for rows in [self.table.clone(), self.new_keys()] {
-            let sql = format!("SELECT {}::bigint >> {shift}, count(*) FROM {rows} GROUP BY 1", quote_ident(column));
-            for row in session.query_groups(&sql)? {
-                // A NULL key is in no range, and only a comparison of all keys finds it.
-                *ranges.entry(row.get::<_, Option<i64>>(0).unwrap_or(i64::MIN >> shift)).or_default() +=
-                    row.get::<_, i64>(1) as u64;
-            }
-        }
-        Ok(ranges)
-    }
-
-    pub fn missing_keys(&self, session: &mut Session, most: usize) -> Result<Vec<KeyId>> {
-        let id = format!(", {} AS _decant_id", staged_digest(&self.load.spec.columns, &self.key));
-        let sql = format!(
-            "SELECT _decant_id FROM {} AS s WHERE NOT EXISTS ({}) AND NOT EXISTS (SELECT FROM {} AS t WHERE {}) LIMIT {most}",
-            self.mapping.comparable(&self.key, &id, &self.load.staging.keys.sql()),
-            self.key_exists(),
-            self.mapping.comparable(&self.key, "", &self.staging),
-            self.same_key()
-        );
-        session.query(&sql, &[])?.iter().map(|row| row.get::<_, String>(0).try_into()).collect()
     }
 }

@@ -16,7 +16,7 @@ use super::state::{self, State};
 use super::swap::Candidate;
 use super::{PgTarget, indexes, join, name_list};
 use crate::config::Block;
-use crate::contract::{BadKey, ChunkSink, ChunkStream, Load, LoadSpec};
+use crate::contract::{BadKey, ChunkSink, ChunkStream, Load, LoadSpec, RangeCounts};
 use crate::db::postgres::digests;
 use crate::model::{Error, ErrorKind, IndexKind, KeyId, Receipt, Result, Step, TableName, quote_ident, short_digest};
 
@@ -234,8 +234,8 @@ impl Load for PgLoad<'_> {
         self.about_merge(|session, fill| Ok(self.design.standing.rows + fill.count_new(session)?))
     }
 
-    fn count_ranges(&self, column: &str, shift: u32) -> Result<HashMap<i64, u64>> {
-        self.about_merge(|session, fill| fill.count_ranges(session, column, shift))
+    fn count_ranges(&self, in_source: &RangeCounts) -> Result<HashMap<i64, u64>> {
+        self.about_merge(|session, fill| fill.count_ranges(session, in_source))
     }
 
     fn prepare(&self, step: Step) -> Result<bool> {

@@ -7,7 +7,7 @@ use crate::db::refusals;
 use crate::model::{Column, Native, Result, TargetName, quote_ident};
 
 const STRINGS: [&str; 4] = ["text", "character varying", "bpchar", "name"];
-const WHOLE_NUMBERS: [&str; 3] = ["smallint", "integer", "bigint"];
+pub const WHOLE_NUMBERS: [&str; 3] = ["smallint", "integer", "bigint"];
 const FLOATS: [&str; 2] = ["real", "double precision"];
 const OTHER_NUMBERS: [&str; 2] = ["numeric", "money"];
 /// Types within one of these mean the same by a value.

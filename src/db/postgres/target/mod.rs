@@ -7,6 +7,7 @@ mod digests;
 mod explain;
 mod fill;
 mod indexes;
+mod keys;
 mod load;
 mod mapping;
 mod narrow;

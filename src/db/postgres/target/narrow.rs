@@ -107,10 +107,8 @@ impl Narrowing<'_> {
     }
 
     fn may_pass_later(&self, error: &Error) -> bool {
-        let definition = self.fill.definition;
         has_state(error, &SqlState::UNIQUE_VIOLATION) && self.fill.writing == Writing::Update
-            || has_state(error, &SqlState::FOREIGN_KEY_VIOLATION)
-                && definition.referrers.iter().any(|referrer| referrer.oid == definition.oid)
+            || has_state(error, &SqlState::FOREIGN_KEY_VIOLATION) && self.fill.definition.refers_to_itself()
     }
 
     fn finish(mut self) -> Result<Narrowed> {

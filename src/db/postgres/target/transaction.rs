@@ -188,13 +188,13 @@ impl Member<'_> {
 
     /// A vanished row goes first where it can, since a new row may need its unique values.
     fn delete_early(&self, session: &mut Session, fill: &Fill, outcome: &mut Outcome) -> Result<()> {
-        let Definition { referrers, indexes, .. } = fill.definition;
+        let referrers = &fill.definition.referrers;
         if fill.refills() {
             return session.execute(&fill.truncate_statement());
         }
         let Some(vanished) = fill.vanished(&self.commit.removal) else { return Ok(()) };
         let rows = if referrers.is_empty() { None } else { Some(fill.count(session, &vanished)?) };
-        if rows.is_none_or(|rows| rows > 0 && indexes.iter().filter(|index| index.unique).count() > 1) {
+        if rows.is_none_or(|rows| rows > 0 && fill.definition.has_other_unique_values()) {
             outcome.applied.deleted = fill.delete(session, &vanished, referrers.iter())?;
         }
         outcome.vanished =
@@ -262,8 +262,8 @@ impl Member<'_> {
     fn constrain(&self, session: &mut Session, outcome: &mut Outcome) -> Result<()> {
         self.build_unique(session, outcome)?;
         let (load, Some(definition)) = (self.load, &outcome.definition) else { return Ok(()) };
-        let refers_to_itself = definition.referrers.iter().any(|referrer| referrer.oid == definition.oid);
-        outcome.rows = match definition.has_triggers || refers_to_itself {
+
+        outcome.rows = match definition.has_triggers || definition.refers_to_itself() {
             true => session.count(&format!("SELECT count(*) FROM {}", load.design.table.sql()))?,
             false => outcome.rows.saturating_sub(outcome.applied.deleted),
         };
