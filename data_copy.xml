@@ -55,6 +55,8 @@
 
   <SqlQuery name="DUCKDB_CREATE_INDEX">CREATE %UNIQUE% INDEX %INDEX% ON %TABLE% %DEFINITION%</SqlQuery>
   <SqlQuery name="DUCKDB_DROP_INDEX">DROP INDEX %INDEX%</SqlQuery>
+  <!-- Only a plan's commands and actions use it, since DuckDB keeps statistics as it writes. -->
+  <SqlQuery name="DUCKDB_ANALYZE_TABLE">ANALYZE %TABLE%</SqlQuery>
 
   <!-- Publishing by swap drops the old table and renames the staging table, in one transaction. -->
   <SqlQuery name="DUCKDB_DROP_TABLE">DROP TABLE IF EXISTS %TABLE%</SqlQuery>

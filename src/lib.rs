@@ -16,6 +16,7 @@
 //! - [`CopyJob`] runs a copy with [`CopyOptions`], tells an observer of each [`Event`], and returns a [`Report`].
 //!   It also verifies and repairs tables, and returns a [`Verification`].
 //! - [`Store`] is the target, and gives connections for querying it.
+//! - [`PlanJob`] runs a plan of a [`Project`], which is a `decant.toml` with its history, and returns a [`RunReport`].
 //! - [`setup_page_read`] installs the faster way to read, which needs a superuser once.
 //!
 //! Every call blocks. From async code, use `spawn_blocking`. The `decant` command is built on this API alone.
@@ -34,12 +35,13 @@ mod scheduler;
 /// The DuckDB crate that [`Store::connect`] returns a connection of.
 pub use duckdb;
 
-pub use app::{CopyJob, PageReadSetup, Store, setup_page_read};
-pub use config::sql_templates_in;
+pub use app::{CopyJob, PageReadSetup, PlanJob, Project, SchemaChange, Store, setup_page_read};
+pub use config::{CopySettings, TableSettings, json_schema, sql_templates_in};
 pub use model::{
     Analyze, Cancel, Cast, ColumnName, Constraints, CopyOptions, Deletes, Difference, DifferenceKind, Error, ErrorKind,
-    Event, FetchSize, IndexSpec, Latency, LoadMode, Mode, PageCounts, ReadMode, ReadPath, Report, Result, Status, Step,
-    StepReport, TableReport, TableVerification, Tablespace, ThreadReport, Verdict, Verification, may_hold_password,
+    Event, FetchSize, IndexSpec, Latency, LoadMode, Mode, PageCounts, ReadMode, ReadPath, Rebuild, Report, Result,
+    RunEvent, RunReport, RunStatus, Status, Step, StepReport, TableReport, TableVerification, Tablespace, TaskCounts,
+    TaskReport, TaskStatus, ThreadReport, Verdict, Verification, may_hold_password,
 };
 
 /// For this project's own benchmarks. It is not part of the API, and changes without notice.

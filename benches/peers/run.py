@@ -7,12 +7,13 @@ import sys
 import duckdb
 import full_load
 import measure
+import plans
 import refresh
 import source
 import to_postgres
 
 TABLES = ["lineitem", "fact", "wide_text"]
-SUITES = ["full", "memory", "refresh", "watermark", "checkpoints", "postgres", "postgres-refresh"]
+SUITES = ["full", "memory", "refresh", "watermark", "checkpoints", "postgres", "postgres-refresh", "plans"]
 
 
 def main() -> None:
@@ -45,6 +46,10 @@ def main() -> None:
         refresh.by_transaction_id("fact", arguments.rounds)
     if "watermark" in arguments.suites:
         refresh.by_watermark("fact", arguments.rounds)
+    if "plans" in arguments.suites:
+        plans.scheduling(arguments.rounds)
+        plans.star(arguments.rounds)
+        plans.one_copy("fact", arguments.rounds)
     measure.remove_file()
     with to_postgres.second_server() as target:
         if "postgres" in arguments.suites:

@@ -42,7 +42,9 @@ class Target:
 
     def empty(self, database: str = "store") -> None:
         statements = [f"DROP DATABASE IF EXISTS {database}", f"CREATE DATABASE {database}", "CHECKPOINT"]
-        source.psql(self.url("postgres"), *(f"--command={sql}" for sql in ["SET client_min_messages=error", *statements]))
+        source.psql(
+            self.url("postgres"), *(f"--command={sql}" for sql in ["SET client_min_messages=error", *statements])
+        )
 
     def timed(self, run: Callable[[], Run]) -> Run:
         before = source.cpu_seconds(self.data)
@@ -74,7 +76,11 @@ def apitap(target: Target, table: str, key: str, pipes: int, database: str = "st
     script = str(Path(__file__).with_name("apitap_copy.py"))
     add_key = f"ALTER TABLE {table} ADD PRIMARY KEY ({key})"
     has_key = f"SELECT FROM pg_index WHERE indrelid = '{table}'::regclass AND indisprimary"
-    finishing = [f"--command=DO $$ BEGIN IF NOT EXISTS ({has_key}) THEN {add_key}; END IF; END $$", "-c", f"ANALYZE {table}"]
+    finishing = [
+        f"--command=DO $$ BEGIN IF NOT EXISTS ({has_key}) THEN {add_key}; END IF; END $$",
+        "-c",
+        f"ANALYZE {table}",
+    ]
     arguments = [source_url(), target.url(database), table, str(pipes), *finishing]
     return measure.run([sys.executable, "-B", script, *arguments], timed_inside=True)
 
@@ -85,9 +91,22 @@ def pgcopydb(target: Target, table: str, splits: bool) -> Run:
     (WORK / "filters.ini").write_text(f"[include-only-table]\npublic.{table}\n")
     program = subprocess.check_output(["scripts/find-program.sh", "pgcopydb"], text=True).strip()
     libraries = subprocess.check_output(["scripts/library-path.sh", program], text=True).strip()
-    command = ["env", f"LD_LIBRARY_PATH={libraries}", f"PATH={os.environ['PG_BIN']}:{os.environ['PATH']}", program, "clone"]
+    command = [
+        "env",
+        f"LD_LIBRARY_PATH={libraries}",
+        f"PATH={os.environ['PG_BIN']}:{os.environ['PATH']}",
+        program,
+        "clone",
+    ]
     command += ["--source", source_url(), "--target", target.url(), "--dir", str(WORK / "run")]
-    command += ["--filters", str(WORK / "filters.ini"), "--table-jobs", str(CORES), "--skip-large-objects", "--skip-extensions"]
+    command += [
+        "--filters",
+        str(WORK / "filters.ini"),
+        "--table-jobs",
+        str(CORES),
+        "--skip-large-objects",
+        "--skip-extensions",
+    ]
     # It copies every function, and can't restore those of page read.
     measure.set_up_page_read("--remove")
     run = measure.run(command + (["--split-tables-larger-than", "100MB"] if splits else []), timed_inside=False)
@@ -132,9 +151,15 @@ def compare(target: Target, tables: list[str], rounds: int) -> None:
         peer = min(run.seconds for run in runs[:2])
         ratios = [f"{run.seconds:.2f} s, **{peer / run.seconds:.2f}x**" for run in runs[2:]]
         times.append([table, *(f"{run.seconds:.2f} s" for run in runs[:2]), *ratios])
-        figures = [[f"{r.target_cpu:.1f}" for r in runs], [f"{r.source_cpu:.1f}" for r in runs], [f"{r.peak_mib:.0f}" for r in runs]]
+        figures = [
+            [f"{r.target_cpu:.1f}" for r in runs],
+            [f"{r.source_cpu:.1f}" for r in runs],
+            [f"{r.peak_mib:.0f}" for r in runs],
+        ]
         limit = runs[2].target_cpu / CORES
-        costs.append([table, *(" / ".join(figure) for figure in figures), f"{limit:.2f} s, {limit / runs[2].seconds:.0%}"])
+        costs.append(
+            [table, *(" / ".join(figure) for figure in figures), f"{limit:.2f} s, {limit / runs[2].seconds:.0%}"]
+        )
     measure.print_table(
         "Full load into PostgreSQL, beside the faster peer. Page read needs a superuser's set-up; COPY needs only SELECT.",
         ["Table", "apitap", "pgcopydb", "Page read", "COPY"],

@@ -5,7 +5,7 @@ use super::pass::{Pass, Work};
 use super::rejects::RejectFiles;
 use super::{Store, on_own_thread};
 use crate::contract::Target;
-use crate::db::postgres::Snapshot;
+use crate::db::postgres::{Server, Snapshot};
 use crate::engine::{Run, TableJob};
 use crate::model::{
     Cancel, CopyOptions, Error, ErrorKind, Event, Observer, Report, Result, TableReport, TableVerification,
@@ -16,10 +16,10 @@ use crate::scheduler;
 /// Some tables of a PostgreSQL database, to copy or to verify. Each call works under one snapshot.
 #[derive(Clone)]
 pub struct CopyJob {
-    pub(super) source: String,
-    pub(super) options: CopyOptions,
-    pub(super) observer: Observer,
-    pub(super) cancel: Cancel,
+    source: String,
+    options: CopyOptions,
+    observer: Observer,
+    cancel: Cancel,
 }
 
 impl CopyJob {
@@ -45,12 +45,7 @@ impl CopyJob {
     pub fn run(&self, store: &Store) -> Result<Report> {
         on_own_thread(|| {
             let started = Instant::now();
-            let copying = Copying { job: self, rejects: RejectFiles::new(&self.options, store)? };
-            let tables = Pass::new(self, store, !self.options.dry_run)?.repeat_until_settled(&copying)?;
-            tables
-                .iter()
-                .filter(|table| lost_its_snapshot(table))
-                .for_each(|table| (self.observer)(Event::Finished(table)));
+            let tables = self.in_pass(store, !self.options.dry_run, copy)?;
             Ok(Report::new(tables, started.elapsed().as_secs_f64()))
         })
     }
@@ -67,13 +62,33 @@ impl CopyJob {
         self.compare(store, true)
     }
 
+    fn in_pass<T>(&self, store: &Store, writes: bool, work: impl FnOnce(Pass) -> Result<T>) -> Result<T> {
+        let CopyJob { observer, cancel, .. } = self;
+        self.options.validate().and(self.options.selectors())?;
+        let (server, requests) = (&Server::parse(&self.source)?, &[self.options.clone().into()]);
+        work(Pass { server, store, requests, shared: None, writes, tidies: true, observer, cancel })
+    }
+
     fn compare(&self, store: &Store, repair: bool) -> Result<Verification> {
         on_own_thread(|| {
             let started = Instant::now();
-            let tables = Pass::new(self, store, repair)?.repeat_until_settled(&Comparing { repair })?;
+            let tables = self.in_pass(store, repair, |pass| pass.repeat_until_settled(&Comparing { repair }))?;
             Ok(Verification::new(tables, started.elapsed().as_secs_f64()))
         })
     }
+}
+
+/// Copies a pass's tables, and announces each as it ends.
+pub(super) fn copy(pass: Pass) -> Result<Vec<TableReport>> {
+    let rejects = pass
+        .requests
+        .iter()
+        .map(|request| RejectFiles::new(&request.options, pass.store))
+        .collect::<Result<Vec<_>>>()?;
+    let observer = pass.observer;
+    let tables = pass.repeat_until_settled(&Copying { observer, rejects: &rejects[0] })?;
+    tables.iter().filter(|table| lost_its_snapshot(table)).for_each(|table| observer(Event::Finished(table)));
+    Ok(tables)
 }
 
 /// Such a table is not finished until the retries are.
@@ -82,20 +97,20 @@ fn lost_its_snapshot(table: &TableReport) -> bool {
 }
 
 struct Copying<'a> {
-    job: &'a CopyJob,
-    rejects: RejectFiles,
+    observer: &'a Observer,
+    rejects: &'a RejectFiles,
 }
 
 impl Work for Copying<'_> {
     type Report = TableReport;
 
-    fn run<T: Target>(&self, run: &Run<Snapshot, T>, jobs: &[TableJob]) -> Result<Vec<TableReport>> {
+    fn run<'a, T: Target>(&self, run: &Run<'a, Snapshot, T>, jobs: &[TableJob<'a>]) -> Result<Vec<TableReport>> {
         scheduler::copy_tables(run, jobs, |table| {
             if let Err(error) = self.rejects.write(table) {
                 table.fail(error);
             }
             if !lost_its_snapshot(table) {
-                (self.job.observer)(Event::Finished(table));
+                (self.observer)(Event::Finished(table));
             }
         })
     }
@@ -112,7 +127,7 @@ struct Comparing {
 impl Work for Comparing {
     type Report = TableVerification;
 
-    fn run<T: Target>(&self, run: &Run<Snapshot, T>, jobs: &[TableJob]) -> Result<Vec<TableVerification>> {
+    fn run<'a, T: Target>(&self, run: &Run<'a, Snapshot, T>, jobs: &[TableJob<'a>]) -> Result<Vec<TableVerification>> {
         scheduler::verify_tables(run, jobs, self.repair)
     }
 

@@ -1,11 +1,14 @@
 //! The library's operations. This is the only place that names an adapter.
 
+mod checks;
 mod copy;
 mod pass;
+mod project;
 mod rejects;
 mod store;
 
 pub use copy::CopyJob;
+pub use project::{PlanJob, Project, SchemaChange};
 pub use store::Store;
 
 pub use crate::db::postgres::PageReadSetup;

@@ -1,10 +1,13 @@
 use std::fmt;
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::db::duckdb::{Database, Location};
-use crate::db::postgres::PgStore;
+use crate::config::Templates;
+use crate::contract::Console;
+use crate::db::duckdb::{Database, DuckConsole, Location};
+use crate::db::postgres::{PgConsole, PgStore};
 use crate::model::{Cancel, Error, Result, may_hold_password};
 
 /// A reporting store that tables are copied into.
@@ -23,6 +26,8 @@ pub(super) enum Kind {
 pub(super) struct Embedded {
     location: Location,
     database: Mutex<Option<Arc<Database>>>,
+    /// The read-only database that is in use, if one is.
+    reading: Mutex<Weak<Database>>,
 }
 
 impl Store {
@@ -47,7 +52,45 @@ impl Store {
                 .with_hint("the order is SOURCE TARGET TABLE..., with a key-value source in one pair of quotes"));
             }
         };
-        Ok(Store { kind: Kind::DuckDb(Embedded { location, database: Mutex::default() }) })
+        Ok(Store { kind: Kind::DuckDb(Embedded { location, database: Mutex::default(), reading: Mutex::default() }) })
+    }
+
+    /// A project's connection, which is a DuckDB file in `folder` or any way of naming a PostgreSQL database.
+    pub(super) fn for_connection(text: &str, folder: &Path) -> Result<Store> {
+        let mut store = match Store::is_duckdb(text) {
+            true => Store::new(text)?,
+            false => Store { kind: Kind::Postgres(Box::new(PgStore::new(text)?)) },
+        };
+        if let Kind::DuckDb(Embedded { location: Location::File(path), .. }) = &mut store.kind {
+            *path = folder.join(&path);
+        }
+        Ok(store)
+    }
+
+    pub(super) fn is_duckdb(text: &str) -> bool {
+        text.starts_with("duckdb:") || text.to_lowercase().ends_with(".duckdb") && !text.contains("://")
+    }
+
+    pub(super) fn postgres(&self) -> Option<&PgStore> {
+        if let Kind::Postgres(store) = &self.kind { Some(store) } else { None }
+    }
+
+    pub(super) fn is_in_memory(&self) -> bool {
+        matches!(&self.kind, Kind::DuckDb(Embedded { location: Location::Memory, .. }))
+    }
+
+    /// Whether it is a DuckDB store that nothing has used yet.
+    pub(super) fn is_unopened(&self) -> bool {
+        matches!(&self.kind, Kind::DuckDb(embedded) if embedded.database.lock().is_none())
+    }
+
+    pub(super) fn console(&self, read_only: bool, cancel: &Cancel) -> Result<Arc<dyn Console>> {
+        Ok(match &self.kind {
+            Kind::DuckDb(embedded) => {
+                Arc::new(DuckConsole::new(embedded.database(read_only, cancel)?, Templates::shared(&[])?, cancel))
+            }
+            Kind::Postgres(store) => Arc::new(PgConsole::new(store, cancel)),
+        })
     }
 
     /// A new connection for querying a DuckDB store. Drop it before the store, or the file stays open.
@@ -63,10 +106,11 @@ impl Embedded {
     /// A `read_only` database is not kept, since a later copy would need to write.
     pub(super) fn database(&self, read_only: bool, cancel: &Cancel) -> Result<Arc<Database>> {
         let mut kept = self.database.lock();
-        if let Some(database) = &*kept {
-            return Ok(database.clone());
+        if let Some(database) = kept.clone().or_else(|| self.reading.lock().upgrade().filter(|_| read_only)) {
+            return Ok(database);
         }
         let database = Arc::new(Database::open(&self.location, read_only, cancel)?);
+        *self.reading.lock() = Arc::downgrade(&database);
         *kept = (!read_only).then(|| database.clone());
         Ok(database)
     }

@@ -1,12 +1,11 @@
 //! The command line.
 
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
-use std::time::Duration;
+use std::path::Path;
 
-use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand};
-use decant::{Analyze, ColumnName, Constraints, CopyOptions, Deletes, FetchSize, LoadMode, PageReadSetup, ReadMode};
+use decant::{CopyOptions, CopySettings, PageReadSetup, TableSettings};
+
+use super::project::{CONFIG, ProjectCommand};
 
 /// Copies PostgreSQL tables into reporting stores, fast and exactly.
 #[derive(Parser)]
@@ -27,6 +26,8 @@ pub enum Command {
     /// Prepare a source database
     #[command(subcommand)]
     Setup(Setup),
+    #[command(flatten)]
+    Project(ProjectCommand),
 }
 
 #[derive(Subcommand)]
@@ -61,62 +62,11 @@ impl PageReadArgs {
 pub struct CopyArgs {
     #[command(flatten)]
     pub shared: SharedArgs,
-    /// Whether to reload, merge or append. The first load is always full
-    #[arg(long, value_enum, default_value = "auto", help_heading = "Changes", ignore_case = true)]
-    mode: LoadMode,
-    /// The column that marks changes [default: transaction ids]
-    #[arg(long, value_name = "COL", help_heading = "Changes")]
-    watermark: Option<String>,
-    /// Publish all the tables in one step, or none
-    #[arg(long, help_heading = "Safety")]
-    together: bool,
-    /// Ignore the chunks that an interrupted copy left
-    #[arg(long, help_heading = "Safety")]
-    restart_all: bool,
-    /// Bad rows to set aside before a table fails
-    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Safety")]
-    max_rejects: u64,
-    /// Where to write those rows
-    #[arg(long, value_name = "FOLDER", default_value_os_t = CopyOptions::default().reject_dir, help_heading = "Safety")]
-    reject_dir: PathBuf,
-    /// Leave the staged rows in the target until the table's next load
-    #[arg(long, help_heading = "Safety")]
-    keep_staging: bool,
-
-    /// Declare or mark an index: [unique] [etl|query] [rebuild] [NAME] [(COLS)]. Can be repeated
-    #[arg(long, value_name = "INDEX", help_heading = "Indexes")]
-    index: Vec<String>,
-    /// Create the source's indexes too
-    #[arg(long, help_heading = "Indexes")]
-    copy_indexes: bool,
-    /// Index builds at once, for each table
-    #[arg(long, value_name = "N", default_value_t = CopyOptions::default().index_jobs, help_heading = "PostgreSQL targets")]
-    index_jobs: usize,
-    /// Index builds at once, for all tables
-    #[arg(long, value_name = "N", default_value_t = CopyOptions::default().total_index_jobs, help_heading = "PostgreSQL targets")]
-    total_index_jobs: usize,
-    /// The indexes' tablespace, by default or for one --table-type. Can be repeated
-    #[arg(long, value_name = "[TYPE=]NAME", help_heading = "PostgreSQL targets")]
-    index_tablespace: Vec<String>,
-    /// A word such as fact, which chooses among the tablespaces
-    #[arg(long, value_name = "TYPE", help_heading = "PostgreSQL targets")]
-    table_type: Option<String>,
-    /// How foreign keys and checks come back after a bulk load
-    #[arg(long, value_enum, default_value = "validate", help_heading = "PostgreSQL targets", ignore_case = true)]
-    constraints: Constraints,
-    /// When to gather statistics
-    #[arg(long, value_enum, default_value = "auto", help_heading = "PostgreSQL targets", ignore_case = true)]
-    analyze: Analyze,
-    /// Make tables unlogged, so that a crash of the target empties them
-    #[arg(long, help_heading = "PostgreSQL targets")]
-    unlogged: bool,
-
-    /// How to read the source
-    #[arg(long, value_enum, default_value = "auto", help_heading = "Tuning", ignore_case = true)]
-    read: ReadMode,
     /// Show the decisions and the SQL, and write nothing
-    #[arg(long, help_heading = "Output")]
+    #[arg(long)]
     pub dry_run: bool,
+    #[command(flatten)]
+    settings: CopySettings,
 }
 
 #[derive(Args)]
@@ -126,146 +76,48 @@ pub struct VerifyArgs {
     /// Mend the rows that differ
     #[arg(long)]
     pub repair: bool,
+    #[command(flatten)]
+    settings: TableSettings,
 }
 
 #[derive(Args)]
-pub struct SharedArgs {
+pub struct Ends {
     /// A libpq URL or key-value string. PG* variables and ~/.pgpass apply as in psql
     pub source: String,
     /// PATH.duckdb, duckdb:PATH, duckdb::memory: or a postgres:// URL
     pub target: String,
     /// NAME, SCHEMA.NAME, a glob, or FROM=TO [default: every table]
     #[arg(value_name = "TABLE")]
-    tables: Vec<String>,
+    pub tables: Vec<String>,
+}
 
-    /// Copy only the rows that meet this SQL condition
-    #[arg(long = "where", value_name = "SQL", help_heading = "Rows and columns", allow_hyphen_values = true)]
-    filter: Option<String>,
-    /// Copy only these columns, separated by commas
-    #[arg(long, value_name = "COLS", help_heading = "Rows and columns")]
-    columns: Vec<String>,
-    /// Leave these columns out, in the tables that have them
-    #[arg(long, value_name = "COLS", help_heading = "Rows and columns")]
-    exclude: Vec<String>,
-    /// Convert a column, as in rate=double. Can be repeated
-    #[arg(long, value_name = "COL=TYPE", help_heading = "Rows and columns")]
-    cast: Vec<String>,
-
-    /// The unique key, separated by commas [default: the primary key]
-    #[arg(long, value_name = "COLS", help_heading = "Changes")]
-    key: Vec<String>,
-    /// What becomes of rows that the source no longer has
-    #[arg(long, value_enum, default_value = "mirror", help_heading = "Changes", ignore_case = true)]
-    deletes: Deletes,
-
-    /// Allow replacing rows that decant did not load from this source
-    #[arg(long, help_heading = "Safety")]
-    truncate: bool,
-    /// Allow an empty source to empty a table that has rows
-    #[arg(long, help_heading = "Safety")]
-    allow_empty: bool,
-    /// Copy just the rows that row security shows to this role
-    #[arg(long, help_heading = "Safety")]
-    allow_row_security: bool,
-    /// How often to retry after a passing fault
-    #[arg(long, value_name = "N", default_value_t = CopyOptions::default().retries, help_heading = "Safety")]
-    retries: u32,
-    /// Give up on a connection that is silent this long while its server is not working
-    #[arg(long, value_name = "SECONDS", help_heading = "Safety")]
-    #[arg(default_value_t = CopyOptions::default().stall_timeout.as_secs() as u32)]
-    stall_timeout: u32,
-
-    /// Tables at once [default: automatic]
-    #[arg(long, value_name = "N", help_heading = "Tuning")]
-    jobs: Option<usize>,
-    /// Readers for each table [default: automatic]
-    #[arg(long, value_name = "N", help_heading = "Tuning")]
-    readers: Option<usize>,
-    /// Writers for each table [default: automatic]
-    #[arg(long, value_name = "N", help_heading = "Tuning")]
-    writers: Option<usize>,
-    /// The most rows in a batch [default: automatic]
-    #[arg(long, value_name = "ROWS", help_heading = "Tuning")]
-    batch_size: Option<usize>,
-    /// The size of one read: rows, or bytes as in 8MiB [default: automatic]
-    #[arg(long, value_name = "SIZE", help_heading = "Tuning")]
-    fetch_size: Option<FetchSize>,
-    /// The rows between a writer's checkpoints [default: automatic]
-    #[arg(long, value_name = "ROWS", help_heading = "Tuning")]
-    chunk_size: Option<u64>,
-    /// The memory budget, as in 512MiB. An in-memory target's tables come on top [default: automatic]
-    #[arg(long, value_name = "SIZE", help_heading = "Tuning")]
-    memory_limit: Option<ByteSize>,
-    /// A file that overrides blocks of data_copy.xml
-    #[arg(long, value_name = "FILE", help_heading = "Tuning")]
-    sql_templates: Vec<PathBuf>,
-
+#[derive(Args)]
+pub struct SharedArgs {
+    #[command(flatten)]
+    pub ends: Ends,
     /// Print the report as one JSON document
-    #[arg(long, help_heading = "Output")]
+    #[arg(long)]
     pub json: bool,
 }
 
 impl CopyArgs {
     pub fn options(&self) -> decant::Result<CopyOptions> {
-        Ok(CopyOptions {
-            mode: self.mode,
-            watermark: self.watermark.as_deref().map(str::parse).transpose()?,
-            together: self.together,
-            restart_all: self.restart_all,
-            max_rejects: self.max_rejects,
-            reject_dir: self.reject_dir.clone(),
-            keep_staging: self.keep_staging,
-            indexes: parse_each(&self.index)?,
-            copy_indexes: self.copy_indexes,
-            index_jobs: self.index_jobs,
-            total_index_jobs: self.total_index_jobs,
-            index_tablespaces: parse_each(&self.index_tablespace)?,
-            table_type: self.table_type.clone(),
-            constraints: self.constraints,
-            analyze: self.analyze,
-            unlogged: self.unlogged,
-            read: self.read,
-            dry_run: self.dry_run,
-            ..self.shared.options()?
-        })
+        Ok(CopyOptions { dry_run: self.dry_run, ..self.shared.complete(self.settings.options(Path::new(""))?) })
+    }
+}
+
+impl VerifyArgs {
+    pub fn options(&self) -> decant::Result<CopyOptions> {
+        self.settings.options(Path::new("")).map(|options| self.shared.complete(options))
     }
 }
 
 impl SharedArgs {
-    pub fn options(&self) -> decant::Result<CopyOptions> {
-        Ok(CopyOptions {
-            tables: self.tables.clone(),
-            filter: self.filter.clone(),
-            columns: column_names(&self.columns)?,
-            exclude: column_names(&self.exclude)?,
-            casts: parse_each(&self.cast)?,
-            truncate: self.truncate,
-            allow_empty: self.allow_empty,
-            allow_row_security: self.allow_row_security,
-            key: column_names(&self.key)?,
-            deletes: self.deletes,
-            jobs: self.jobs,
-            readers: self.readers,
-            writers: self.writers,
-            batch_size: self.batch_size,
-            fetch_size: self.fetch_size,
-            chunk_size: self.chunk_size,
-            memory_limit: self.memory_limit.map(|size| size.0),
-            retries: self.retries,
-            stall_timeout: Duration::from_secs(self.stall_timeout.into()),
-            sql_templates: decant::sql_templates_in(Path::new("."))
-                .into_iter()
-                .chain(self.sql_templates.clone())
-                .collect(),
-            ..CopyOptions::default()
-        })
+    /// Adds the tables, and the templates of a project in the current folder.
+    fn complete(&self, mut options: CopyOptions) -> CopyOptions {
+        if Path::new(CONFIG).is_file() {
+            options.sql_templates.splice(..0, decant::sql_templates_in(Path::new(".")));
+        }
+        CopyOptions { tables: self.ends.tables.clone(), ..options }
     }
-}
-
-fn column_names(lists: &[String]) -> decant::Result<Vec<ColumnName>> {
-    Ok(lists.iter().map(|list| ColumnName::parse_list(list)).collect::<decant::Result<Vec<_>>>()?.concat())
-}
-
-fn parse_each<T: FromStr<Err = decant::Error>>(typed: &[String]) -> decant::Result<Vec<T>> {
-    typed.iter().map(|text| text.parse()).collect()
 }

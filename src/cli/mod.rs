@@ -2,6 +2,8 @@
 
 mod args;
 mod progress;
+mod project;
+mod run_text;
 mod summary;
 
 use std::io::Write;
@@ -26,10 +28,11 @@ pub fn main() -> ExitCode {
         Ok(Command::Copy(args)) => copy(&args).inspect_err(|error| print_json_error(error, args.shared.json)),
         Ok(Command::Verify(args)) => verify(&args).inspect_err(|error| print_json_error(error, args.shared.json)),
         Ok(Command::Setup(Setup::PageRead(args))) => page_read(&args),
+        Ok(Command::Project(command)) => project::main(&command),
         Err(mistake) => Ok(explain_arguments(&mistake)),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
-        say(&summary::error(&error));
+        say(&format!("error: {error:#}"));
         match error.kind() {
             ErrorKind::Usage => WRONG_USAGE,
             ErrorKind::Interrupted => INTERRUPTED,
@@ -40,10 +43,12 @@ pub fn main() -> ExitCode {
 
 /// The job and its store, with progress on standard error and Ctrl-C to stop it.
 fn prepare(args: &SharedArgs, options: CopyOptions) -> decant::Result<(CopyJob, Store)> {
-    let store = Store::new(&args.target)?;
+    let store = Store::new(&args.ends.target)?;
     let console = Console::new(store.to_string());
     Ok((
-        CopyJob::new(&args.source, options).cancelled_by(cancel_on_signal()).on_event(move |event| console.show(event)),
+        CopyJob::new(&args.ends.source, options)
+            .cancelled_by(cancel_on_signal())
+            .on_event(move |event| console.show(event)),
         store,
     ))
 }
@@ -53,38 +58,34 @@ fn copy(args: &CopyArgs) -> decant::Result<u8> {
     let report = job.run(&store)?;
     say(&summary::total(&report, args.dry_run));
     if args.shared.json {
-        print(&serde_json::to_string_pretty(&report).expect("plain data"));
+        print_json(&report);
     } else if args.dry_run {
         print(&summary::plan(&report));
     }
     Ok(match report.status {
         Status::Completed => 0,
         Status::Interrupted => INTERRUPTED,
-        _ => failure_code(report.tables.iter().map(|table| &table.error)),
+        _ => failure_code(report.tables.iter().map(|table| table.error.as_ref())),
     })
 }
 
 fn verify(args: &VerifyArgs) -> decant::Result<u8> {
-    let (job, store) = prepare(&args.shared, args.shared.options()?)?;
+    let (job, store) = prepare(&args.shared, args.options()?)?;
     let report = if args.repair { job.repair(&store) } else { job.verify(&store) }?;
     report.tables.iter().for_each(|table| say(&summary::verification(table)));
     if args.shared.json {
-        print(&serde_json::to_string_pretty(&report).expect("plain data"));
+        print_json(&report);
     }
     Ok(match report.status {
         Verdict::Equal | Verdict::Repaired => 0,
         Verdict::Interrupted => INTERRUPTED,
-        _ => failure_code(report.tables.iter().map(|table| &table.error)),
+        _ => failure_code(report.tables.iter().map(|table| table.error.as_ref())),
     })
 }
 
 /// It was wrong usage only if that is what every table failed on.
-fn failure_code<'a>(mut errors: impl Iterator<Item = &'a Option<Error>>) -> u8 {
-    if errors.all(|error| error.as_ref().is_some_and(|error| error.kind() == ErrorKind::Usage)) {
-        WRONG_USAGE
-    } else {
-        FAILED
-    }
+fn failure_code<'a>(mut errors: impl Iterator<Item = Option<&'a Error>>) -> u8 {
+    if errors.all(|error| error.is_some_and(|error| error.kind() == ErrorKind::Usage)) { WRONG_USAGE } else { FAILED }
 }
 
 fn page_read(args: &PageReadArgs) -> decant::Result<u8> {
@@ -136,6 +137,10 @@ fn explain_arguments(mistake: &clap::Error) -> u8 {
         say(forms.fold(text, |text, secret| text.replace(secret, "<connection string>")).trim_end());
     }
     if mistake.use_stderr() { WRONG_USAGE } else { 0 }
+}
+
+fn print_json(value: &impl serde::Serialize) {
+    print(&serde_json::to_string_pretty(value).expect("plain data"));
 }
 
 fn print_json_error(error: &Error, json: bool) {

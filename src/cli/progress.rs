@@ -7,7 +7,7 @@ use decant::{Event, Status};
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 
-use super::{say, summary};
+use super::say;
 
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
 const BAR: &str = "{prefix:24!} [{bar:30}] {human_pos} of about {human_len} rows, {elapsed}";
@@ -37,10 +37,20 @@ impl Console {
             Event::Finished(table) => {
                 self.remove(&table.target);
                 if table.status != Status::Planned {
-                    self.line(&summary::table(table, &self.store));
+                    self.line(&table.summary(&self.store));
                 }
             }
             _ => {}
+        }
+    }
+
+    /// In a plan, a task's own line says how it ended, and its log has the statistics.
+    pub fn show_in_task(&self, task: &str, event: Event<'_>) {
+        match event {
+            Event::Notice(text) => self.line(&format!("{task}: {text}")),
+            Event::Finished(table) => self.remove(&table.target),
+            Event::Started { .. } if self.bars.is_hidden() => {}
+            event => self.show(event),
         }
     }
 
@@ -76,7 +86,7 @@ impl Console {
         }
     }
 
-    fn line(&self, text: &str) {
+    pub fn line(&self, text: &str) {
         self.bars.suspend(|| say(text));
     }
 }

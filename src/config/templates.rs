@@ -1,8 +1,9 @@
 //! `data_copy.xml`: the SQL that decant sends, as named blocks with `%TAG%` placeholders.
 
 use std::collections::BTreeMap;
-use std::io::Read;
+
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
 
 use crate::model::{Error, Result, did_you_mean};
 
@@ -28,10 +29,10 @@ struct Template {
 #[derive(Debug, Clone)]
 pub struct Templates(BTreeMap<String, Template>);
 
-/// The override files that apply to a project: `data_copy.xml` and `customsql.xml`, beside its `decant.toml`.
+/// The override files in a project's folder: `data_copy.xml` and `customsql.xml`.
 pub fn sql_templates_in(folder: &Path) -> Vec<PathBuf> {
     let files = ["data_copy.xml", "customsql.xml"].map(|name| folder.join(name));
-    files.into_iter().filter(|file| file.is_file() && folder.join("decant.toml").is_file()).collect()
+    files.into_iter().filter(|file| file.is_file()).collect()
 }
 
 impl Templates {
@@ -41,9 +42,17 @@ impl Templates {
         let mut templates =
             Templates(defaults.map(|block| (block.name, Template { default: block.pieces, edited: None })).collect());
         for file in files {
-            read(file).and_then(|xml| templates.apply(&xml)).map_err(|error| error.context(file.display()))?;
+            super::read_text(file, MAX_FILE_BYTES)
+                .and_then(|xml| templates.apply(&xml))
+                .map_err(|error| error.context(file.display()))?;
         }
         Ok(templates)
+    }
+
+    /// Like [`load`](Self::load). With no files, it reads the defaults only once.
+    pub fn shared(files: &[PathBuf]) -> Result<Arc<Templates>> {
+        static UNEDITED: LazyLock<Result<Arc<Templates>>> = LazyLock::new(|| Templates::load(&[]).map(Arc::new));
+        if files.is_empty() { UNEDITED.clone() } else { Templates::load(files).map(Arc::new) }
     }
 
     fn apply(&mut self, xml: &str) -> Result<()> {
@@ -108,17 +117,6 @@ fn tags(pieces: &[Piece]) -> Vec<&str> {
     tags.sort_unstable();
     tags.dedup();
     tags
-}
-
-fn read(file: &Path) -> Result<String> {
-    let mut xml = String::new();
-    std::fs::File::open(file)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut xml))
-        .map_err(|error| Error::usage(format!("can't read it as UTF-8 text: {error}")))?;
-    if xml.len() as u64 > MAX_FILE_BYTES {
-        return Err(Error::usage("it is larger than 1 MiB, the limit for SQL templates"));
-    }
-    Ok(xml)
 }
 
 struct ParsedBlock {

@@ -83,6 +83,8 @@ pub enum Subset<'a> {
     Keys(Option<&'a KeyRanges>),
     /// The rows with these keys. In a table with no key, the whole row is its key.
     WithIds(&'a [KeyId]),
+    /// The rows that meet a user's condition, and those with these keys.
+    Where(&'a str, &'a [KeyId]),
 }
 
 pub struct Changes<S> {
@@ -97,6 +99,8 @@ pub struct Changes<S> {
 #[derive(Debug, Clone)]
 pub struct Survey {
     pub rows: u64,
+    /// How many of them may have changed.
+    pub written: u64,
     /// Counted on the same pass, where the source suspected deletes.
     pub ranges: Option<RangeCounts>,
 }

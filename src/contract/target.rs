@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ChunkStream, Comparison, Digests, RangeCounts};
 use crate::model::{
-    Analyze, Column, Constraints, Error, IndexPlan, KeyId, KeyRanges, Receipt, Reject, Result, Selection, Step,
+    Analyze, Column, Constraints, Error, IndexPlan, KeyId, KeyRanges, Receipt, Reject, Result, Script, Selection, Step,
     TargetName,
 };
 
@@ -34,6 +34,12 @@ pub trait Target: Sync {
 
     /// Says what loading would do, and writes nothing. Refuses whatever can be known to fail.
     fn plan(&self, spec: &LoadSpec) -> Result<LoadPlan>;
+
+    /// The statements that would create the table, if there were none.
+    fn definition(&self, spec: &LoadSpec) -> Result<Vec<String>>;
+
+    /// Runs a block of an action, in a transaction of its own.
+    fn execute(&self, sql: &str) -> Result<()>;
 
     /// Takes the table for this loader, and refuses if another has it.
     ///
@@ -86,7 +92,13 @@ pub trait Load: ChunkSink + Send {
     /// The rows that the table would have after the merge, if none were removed.
     fn rows_after_merge(&self) -> Result<u64>;
 
-    /// Those rows, counted by the same ranges as the source's.
+    /// How many of the staged rows the table lacks, or has with other values.
+    fn rows_that_differ(&self) -> Result<u64>;
+
+    /// Saves the definitions of the indexes that actions are about to drop.
+    fn save_indexes(&self) -> Result<()>;
+
+    /// The rows after the merge, counted by the same ranges as the source's.
     fn count_ranges(&self, in_source: &RangeCounts) -> Result<HashMap<i64, u64>>;
 
     /// Does one of the index steps, or analyzes, in staging. `false` if that can't be done before publishing.
@@ -142,6 +154,11 @@ pub struct Loaded {
 }
 
 impl Loaded {
+    /// Whether the table's next load is to read every row, whatever its mark says.
+    pub fn is_reset(&self) -> bool {
+        self.fingerprint.is_empty()
+    }
+
     /// Whether a load that changed no row would record just this again.
     pub fn is(&self, spec: &LoadSpec, mark: &Mark, rows: u64) -> bool {
         (&self.mark, &self.fingerprint, self.rows) == (mark, &spec.fingerprint, rows)
@@ -164,15 +181,28 @@ pub struct Mark {
     pub selection: Selection,
     /// The keys of the rows that the target refused, which the next load reads again.
     pub rejected: Vec<KeyId>,
+    pub tally: Tally,
+}
+
+/// A running count of the rows that loads have changed, for the heuristics of the tasks that read the table.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    /// The last full load, in microseconds since 1970.
+    pub since: i64,
+    pub changed: u64,
 }
 
 impl Mark {
-    /// The mark to store, once these rows are left out.
-    pub fn without(&self, rejects: &[Reject]) -> Mark {
-        match self.key.is_empty() && !rejects.is_empty() {
+    /// The mark to store, once publishing has done this.
+    pub fn after(&self, applied: &Applied) -> Mark {
+        let mark = Mark {
+            tally: Tally { changed: self.tally.changed + applied.changed_rows(), ..self.tally },
+            ..self.clone()
+        };
+        match self.key.is_empty() && !applied.rejects.is_empty() {
             // With no key, the way to find them again is to read every row.
-            true => Mark { source: None, ..self.clone() },
-            false => Mark { rejected: rejects.iter().map(|reject| reject.id).collect(), ..self.clone() },
+            true => Mark { source: None, ..mark },
+            false => Mark { rejected: applied.rejects.iter().map(|reject| reject.id).collect(), ..mark },
         }
     }
 }
@@ -201,9 +231,16 @@ pub struct LoadSpec {
     pub unlogged: bool,
     pub max_rejects: u64,
     pub keep_staging: bool,
+    /// Runs in place of emptying the table, and may leave rows.
+    pub truncation: Option<Script>,
 }
 
 impl LoadSpec {
+    /// Whether actions work on the table, so that it must not be swapped.
+    pub fn has_actions(&self) -> bool {
+        self.truncation.is_some() || !self.indexes.by_action.is_empty()
+    }
+
     /// With no key, the whole row.
     pub fn identifying_columns(&self) -> Vec<String> {
         match self.key.is_empty() {

@@ -25,6 +25,14 @@ pub fn unfilled(table: &TargetName, column: &str) -> Error {
     )
 }
 
+/// What a column with this default holds until someone writes to it. `None` if the table computes that, as with `now()`.
+pub fn untouched_value(default: Option<&str>) -> Option<&str> {
+    let Some(default) = default else { return Some("NULL") };
+    let start = default.trim_start_matches("CAST(").trim_start_matches(['(', '-']);
+    let is_literal = start.starts_with(|c: char| c == '\'' || c.is_ascii_digit()) || ["true", "false"].contains(&start);
+    (is_literal && !default.contains("()")).then_some(default)
+}
+
 pub fn would_blank(column: &str, value: &str) -> Error {
     Error::refused(format!(
         "a reload would blank the target's own column {}, which holds values such as {value}",
@@ -52,4 +60,8 @@ pub fn index_differs(name: &str) -> Error {
 
 pub fn no_watermark() -> Error {
     Error::usage("with no key, --mode append needs the watermark among the columns copied")
+}
+
+pub fn not_one_value() -> Error {
+    Error::usage("the query must give one column, and at most one row")
 }

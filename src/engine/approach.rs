@@ -15,7 +15,7 @@ pub struct Approach<S> {
 /// Which of the source's rows a scan reads.
 pub enum Reach {
     Everything,
-    Changes { survey: Option<Survey>, mark: String },
+    Changes { survey: Option<Survey>, mark: Option<String> },
 }
 
 /// `last_load` is the target's record, if its rows came from this source. `forced` is a reason to read every row.
@@ -63,9 +63,26 @@ pub fn choose<T: SourceTable>(
         was_appended: last.mark.appended,
         has_old_columns: last.mark.has_old_columns,
     };
-    let changes = match (forced.or(policy::obstacle_to_changes(options, handles, since)), &last.mark.source) {
+    let obstacle = forced
+        .or(last.is_reset().then_some("its mark was reset"))
+        .or(policy::obstacle_to_changes(options, handles, since));
+    if let Some(filter) = options.incremental_filter.as_ref().filter(|_| obstacle.is_none()) {
+        // The source's mark stays, so that a later run without the filter finds whatever it missed.
+        let (scan, reach) = (
+            table.scan(Subset::Where(filter, &last.mark.rejected))?,
+            Reach::Changes { survey: None, mark: last.mark.source.clone() },
+        );
+        return Ok(Approach {
+            mode,
+            method: method(true),
+            scan,
+            reach,
+            reason: format!("{word}: rows where {filter}"),
+        });
+    }
+    let changes = match (obstacle, &last.mark.source) {
         (Some(obstacle), _) => Err(obstacle.to_owned()),
-        (None, None) => Err("nothing marks what changed since the last load; a view needs --watermark".to_owned()),
+        (None, None) => Err("nothing marks what changed since the last load; it takes a --watermark".to_owned()),
         (None, Some(mark)) => table.changes(mark, &last.mark.rejected, policy::worthwhile_share(options))?,
     };
     match changes {
@@ -74,7 +91,7 @@ pub fn choose<T: SourceTable>(
                 table.scan(Subset::All)?;
             }
             let (method, reason) = (method(survey.is_none()), format!("{word}: {reason}"));
-            Ok(Approach { mode, method, scan, reach: Reach::Changes { survey, mark }, reason })
+            Ok(Approach { mode, method, scan, reach: Reach::Changes { survey, mark: Some(mark) }, reason })
         }
         Err(why) if options.keeps_rows() => {
             let (method, reason) = (method(true), format!("{word}: every row is read, and none removed, as {why}"));

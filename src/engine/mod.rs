@@ -2,8 +2,10 @@
 
 mod approach;
 mod compare;
+mod define;
 mod dispatch;
 mod guard;
+mod measure;
 mod pipeline;
 mod publish;
 mod reconcile;
@@ -14,6 +16,8 @@ mod steps;
 mod transfer;
 mod verify;
 
+pub use define::{Define, Defined, define_table};
+pub use measure::measure_table;
 pub use publish::load_tables;
 pub use run::{Run, TableJob};
 

@@ -5,17 +5,17 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::run::{Run, TableJob};
-use super::stage::{Staged, stage_table};
+use super::stage::{Ready, Staged, stage_table};
 use crate::contract::{Applied, Source, Target};
-use crate::model::{Error, ErrorKind, Result, Status, Step, TableReport, parallel_map};
+use crate::model::{CopyOptions, Error, ErrorKind, Result, Script, Status, Step, TableReport, parallel_map};
 
-/// Stages these tables and publishes them in one step. With `--together`, one that fails holds back the others.
-pub fn load_tables<S: Source, T: Target>(run: &Run<S, T>, jobs: &[&TableJob]) -> Result<Vec<TableReport>> {
+/// Stages these tables and publishes them in one step. One that fails holds back the others.
+pub fn load_tables<'a, S: Source, T: Target>(run: &Run<'a, S, T>, jobs: &[&TableJob<'a>]) -> Result<Vec<TableReport>> {
     let mut retries = 0;
     loop {
         let staged = parallel_map(jobs, run.budget.jobs, |job| Ok(stage_table(run, job)))?;
         let was_ready: Vec<_> = staged.iter().map(|table| table.ready.is_some()).collect();
-        let reports = publish(run, staged)?;
+        let reports = publish(run, jobs.iter().map(|job| job.options).zip(staged).collect())?;
         // Whether or not the commit landed, loading again ends with the same rows.
         let passing = reports.iter().zip(was_ready).find_map(|(report, was_ready)| {
             Some((report, report.error.as_ref().filter(|error| was_ready && error.kind() == ErrorKind::Passing)?))
@@ -27,15 +27,16 @@ pub fn load_tables<S: Source, T: Target>(run: &Run<S, T>, jobs: &[&TableJob]) ->
     }
 }
 
+/// Each table comes with its own options.
 pub(super) fn publish<S: Source, T: Target>(
     run: &Run<S, T>,
-    tables: Vec<Staged<T::Load<'_>>>,
+    tables: Vec<(&CopyOptions, Staged<T::Load<'_>>)>,
 ) -> Result<Vec<TableReport>> {
     let started = Instant::now();
-    let failed = tables.iter().find_map(|table| Some((&table.report.source, table.report.error.as_ref()?)));
-    let failed = failed.filter(|_| run.options.together);
-    let loads: Vec<_> =
-        tables.iter().filter_map(|table| table.ready.as_ref()).map(|(load, commit)| (load, commit)).collect();
+    let failed = tables.iter().find_map(|(_, table)| Some((&table.report.source, table.report.error.as_ref()?)));
+
+    let ready: Vec<_> = tables.iter().filter_map(|(_, table)| table.ready.as_ref()).collect();
+    let loads: Vec<_> = ready.iter().map(|ready| (&ready.load, &ready.commit)).collect();
     // Tables that only waited for another keep what they staged, for the next attempt.
     let keeps_staging = failed.is_some() && run.target.profile().durable;
     let mut outcome = match failed {
@@ -48,20 +49,24 @@ pub(super) fn publish<S: Source, T: Target>(
             ))
         }
         None if loads.is_empty() => Ok(Vec::new().into_iter()),
-        None => run.target.publish(&loads).map(Vec::into_iter),
+        None => ready
+            .iter()
+            .try_for_each(|ready| run.before_publishing(&ready.load, &ready.actions))
+            .and_then(|()| run.target.publish(&loads))
+            .map(Vec::into_iter),
     };
 
-    let settle = |Staged { mut report, ready }| {
-        let Some((load, _)) = ready else { return (report, None) };
+    let settle = |(options, Staged { mut report, ready })| {
+        let Some(Ready { load, actions, .. }) = ready else { return (report, None) };
         match &mut outcome {
             Ok(applied) => {
                 count(&mut report, applied.next().unwrap_or_default());
                 run.finish_step(Step::Publish, started, &mut report);
-                return (report, Some(load));
+                return (report, Some((load, actions)));
             }
             Err(error) if keeps_staging => report.fail(error.clone()),
             Err(error) => {
-                run.give_up(load, error);
+                Run { options, ..*run }.give_up(load, error);
                 report.fail(error.clone());
             }
         }
@@ -70,8 +75,9 @@ pub(super) fn publish<S: Source, T: Target>(
     let tables: Vec<_> = tables.into_iter().map(settle).map(Mutex::new).collect();
     parallel_map(&tables, run.budget.jobs, |table| {
         let (mut report, load) = std::mem::take(&mut *table.lock());
-        if let Some(error) = load.and_then(|load| run.complete(&load, &mut report).err()) {
-            report.fail(error);
+        if let Some((load, actions)) = load {
+            run.complete(&load, &actions, &mut report).unwrap_or_else(|error| report.fail(error));
+            report.reasons.extend(actions.replaced.scripts().flat_map(Script::take_notes));
         }
         report.seconds += started.elapsed().as_secs_f64();
         Ok(report)

@@ -4,8 +4,10 @@ use std::cmp::Ordering;
 
 use super::run::Run;
 use super::transfer::next_chunk;
-use crate::contract::{BadKey, Load, RangeCounts, Removal, Source, SourceTable, Subset, Survey, Target};
-use crate::model::{Error, ErrorKind, Key, KeyId, KeyRanges, Result, TableReport};
+use crate::contract::{
+    BadKey, Description, Load, Loaded, RangeCounts, Removal, Source, SourceTable, Subset, Survey, Target,
+};
+use crate::model::{CopyOptions, Error, ErrorKind, Key, KeyId, KeyRanges, Result, TableReport};
 
 /// What is known before any keys are compared.
 pub struct Known<'a> {
@@ -16,6 +18,23 @@ pub struct Known<'a> {
     /// The target holds the rows that the source had at the last load, and no others unless it keeps them.
     pub target_intact: bool,
     pub mirrors_deletes: bool,
+}
+
+impl<'a> Known<'a> {
+    pub fn new(
+        key: &'a Key,
+        survey: Option<&'a Survey>,
+        description: &Description,
+        last: &Loaded,
+        target_rows: u64,
+        options: &CopyOptions,
+    ) -> Self {
+        let target_intact = match options.keeps_rows() {
+            true => target_rows >= last.rows,
+            false => target_rows == last.rows && !last.mark.keeps_rows,
+        };
+        Known { key, survey, steady: description.steady, target_intact, mirrors_deletes: !options.keeps_rows() }
+    }
 }
 
 pub enum Reconciled {
@@ -67,7 +86,7 @@ impl<S: Source, T: Target> Run<'_, S, T> {
             () if !key.enforced => "the source doesn't enforce the key",
             () if !steady => "rows can start or stop matching without a write",
             () if !target_intact => "the target may not hold the rows of the last load",
-            () if survey.is_none() => "a watermark shows no deletes",
+            () if survey.is_none() => "a watermark or filter shows no deletes",
             () => "the row counts differ",
         };
         report.reasons.push(format!("keys: {keys} compared, as {why}"));

@@ -3,7 +3,9 @@
 use std::fmt::Display;
 
 use crate::contract::{Inspection, Loaded, Measure, Source, Target};
-use crate::model::{Cancel, CopyOptions, Error, ErrorKind, Event, LoadMode, Observer, Result, TableName, TargetName};
+use crate::model::{
+    Cancel, CopyOptions, Error, ErrorKind, Event, LoadMode, Observer, ReplacementsByLoad, Result, TableName, TargetName,
+};
 use crate::policy::{self, Budget, Tuning};
 
 pub struct Run<'a, S, T> {
@@ -16,12 +18,19 @@ pub struct Run<'a, S, T> {
 }
 
 #[derive(Debug, Clone)]
-pub struct TableJob {
+pub struct TableJob<'a> {
     pub source: TableName,
     pub target: TargetName,
+    /// Tables that go together may each have their own.
+    pub options: &'a CopyOptions,
+    pub replacements: &'a ReplacementsByLoad,
 }
 
 impl<'a, S: Source, T: Target> Run<'a, S, T> {
+    pub(super) fn for_job(&self, job: &TableJob<'a>) -> Run<'a, S, T> {
+        Run { options: job.options, ..*self }
+    }
+
     /// Repeats `attempt` after a passing fault, and once more if a sample gave a column too narrow a type.
     ///
     /// A retry takes the same path as a restart after a crash: it opens the load, and keeps what is still good.

@@ -3,12 +3,13 @@
 use std::time::Instant;
 
 use super::approach::{self, Approach, Reach};
-use super::guard;
 use super::reconcile::{Known, Reconciled, check_key};
 use super::run::{Run, TableJob};
+use super::steps::Actions;
+use super::{guard, steps};
 use crate::contract::{
     Commit, Description, Existing, Inspection, Load, LoadSpec, Loaded, Mark, Measure, Method, Removal, Scan, Source,
-    SourceTable, Target,
+    SourceTable, Tally, Target,
 };
 use crate::model::{Column, CopyOptions, LoadMode, Result, Step, TableReport, short_digest};
 use crate::policy;
@@ -19,12 +20,18 @@ const RESUMABLE_ROWS: u64 = 250_000;
 /// A table's report so far, and its load unless it failed or was only planned.
 pub struct Staged<L> {
     pub report: TableReport,
-    pub ready: Option<(L, Commit)>,
+    pub ready: Option<Ready<L>>,
+}
+
+pub struct Ready<L> {
+    pub load: L,
+    pub commit: Commit,
+    pub actions: Actions,
 }
 
 /// Reads one table into staging. A failure is in the report, and leaves the target's table as it was.
-pub fn stage_table<'a, S: Source, T: Target>(run: &Run<'a, S, T>, job: &TableJob) -> Staged<T::Load<'a>> {
-    stage_for(run, job, None)
+pub fn stage_table<'a, S: Source, T: Target>(run: &Run<'a, S, T>, job: &TableJob<'a>) -> Staged<T::Load<'a>> {
+    stage_for(&run.for_job(job), job, None)
 }
 
 /// `forced` is a reason to read every row.
@@ -41,7 +48,7 @@ pub(super) fn stage_for<'a, S: Source, T: Target>(
             report = blank.clone();
             let attempt = Attempt { run, job, inspection: run.target.inspect(&job.target)? };
             match attempt.stage(measure, forced, &mut restart_all, &mut report)? {
-                Outcome::Ready(load, commit) => return Ok(Some((load, *commit))),
+                Outcome::Ready(ready) => return Ok(Some(*ready)),
                 Outcome::Planned => return Ok(None),
                 Outcome::ReadEverything(why) => forced = Some(why),
             }
@@ -56,14 +63,14 @@ pub(super) fn stage_for<'a, S: Source, T: Target>(
 }
 
 enum Outcome<L> {
-    Ready(L, Box<Commit>),
+    Ready(Box<Ready<L>>),
     Planned,
     ReadEverything(&'static str),
 }
 
 struct Attempt<'r, 'a, S, T> {
     run: &'r Run<'a, S, T>,
-    job: &'r TableJob,
+    job: &'r TableJob<'r>,
     inspection: Inspection,
 }
 
@@ -99,18 +106,23 @@ impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
             scan.selection,
             approach.method == Method::Replace
         ));
-        let spec = LoadSpec {
+        let mut spec = LoadSpec {
             resume_as: (approach.method == Method::Replace || is_large).then_some(resume_as),
             row_bytes: policy::row_bytes(&scan.segments),
             may_discard: run.options.truncate,
             ..load_spec(job, origin, description, approach.method.clone(), run.options)
         };
+        let replaced = steps::replacements(job, approach.mode, self.existing().is_some());
+        steps::make_way(&mut spec, &replaced);
         let plan = run.target.plan(&spec)?;
         report.reasons.extend(plan.reasons);
         if run.options.dry_run {
             let (units, _) = run.divide(&approach.scan, &[], 0, &mut report.reasons);
             report.sql.extend(units.first().map(|unit| approach.scan.statement(&unit.reads[0])));
             report.sql.extend(plan.sql);
+            report.sql.extend(
+                replaced.scripts().flat_map(|script| &script.statements).map(|statement| statement.sql.clone()),
+            );
             let is_emptied = units.is_empty() && !run.options.keeps_rows();
             return guard::check_not_emptied(is_emptied.then_some(0), self.existing(), run.options)
                 .map(|()| Outcome::Planned);
@@ -131,7 +143,13 @@ impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
             Ok(filled)
         });
         match filled {
-            Ok(Ok(commit)) => Ok(Outcome::Ready(load, Box::new(commit))),
+            Ok(Ok(mut commit)) => {
+                if spec.truncation.is_some() {
+                    (commit.expected_rows, commit.mark.keeps_rows) = (None, true);
+                }
+                let actions = Actions { replaced, indexes: spec.indexes };
+                Ok(Outcome::Ready(Box::new(Ready { load, commit, actions })))
+            }
             Ok(Err(why)) => load.discard().map(|()| Outcome::ReadEverything(why)),
             Err(error) => {
                 run.give_up(load, &error);
@@ -172,19 +190,9 @@ impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
                 commit.expected_rows = last.is_none().then_some(report.rows_resumed + report.rows_written);
             }
             Reach::Changes { survey, mark } => {
-                commit.mark.source = Some(mark);
+                commit.mark.source = mark;
                 if let (Some(key), Some(last)) = (&description.key, last) {
-                    let target_intact = match options.keeps_rows() {
-                        true => target_rows >= last.rows,
-                        false => target_rows == last.rows && !last.mark.keeps_rows,
-                    };
-                    let known = Known {
-                        key,
-                        survey: survey.as_ref(),
-                        steady: description.steady,
-                        target_intact,
-                        mirrors_deletes: !options.keeps_rows(),
-                    };
+                    let known = Known::new(key, survey.as_ref(), description, last, target_rows, options);
                     match run.reconcile(table, load, &known, report)? {
                         Reconciled::Done { removal, source_rows } => {
                             (commit.removal, commit.expected_rows) = (removal, source_rows)
@@ -236,6 +244,7 @@ pub(super) fn load_spec(
         unlogged: options.unlogged,
         max_rejects: options.max_rejects,
         keep_staging: options.keep_staging,
+        truncation: None,
     }
 }
 
@@ -255,6 +264,8 @@ pub(super) fn commit(
         has_old_columns: last.is_some_and(|last| last.mark.has_old_columns || last.columns.iter().any(is_dropped)),
         selection: options.selection(),
         rejected: Vec::new(),
+        tally: last
+            .map_or(Tally { since: jiff::Timestamp::now().as_microsecond(), changed: 0 }, |last| last.mark.tally),
     };
     let foreign_rows = last.filter(|_| options.keeps_rows()).map_or(0, |last| target_rows.saturating_sub(last.rows));
     Commit { mark, removal: Removal::Nothing, expected_rows: None, foreign_rows }

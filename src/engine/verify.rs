@@ -8,7 +8,7 @@ use super::guard;
 use super::publish::publish;
 use super::reconcile::check_key;
 use super::run::{Run, TableJob};
-use super::stage::{Staged, commit, load_spec, stage_for};
+use super::stage::{Ready, Staged, commit, load_spec, stage_for};
 use crate::contract::{Commit, Comparison, Inspection, Measure, Method, Removal, Source, SourceTable, Subset, Target};
 use crate::model::{
     CopyOptions, Deletes, Error, KeyId, LoadMode, ReadMode, Result, TableReport, TableVerification, Verdict,
@@ -94,7 +94,7 @@ fn verify<S: Source, T: Target>(
             stage_for(&Run { options: &replacing, ..*run }, job, Some("it is being repaired"))
         }
     };
-    for loaded in publish(run, vec![staged])? {
+    for loaded in publish(run, vec![(run.options, staged)])? {
         report.rows_written = loaded.rows_written;
         loaded.error.map_or(Ok(()), Err)?;
     }
@@ -166,5 +166,8 @@ fn stage_rows<'a, S: Source, T: Target>(
     if updates {
         commit.mark.source = table.mark()?;
     }
-    Ok(Staged { report: TableReport { rows_written, ..Default::default() }, ready: Some((load, commit)) })
+    Ok(Staged {
+        report: TableReport { rows_written, ..Default::default() },
+        ready: Some(Ready { load, commit, actions: Default::default() }),
+    })
 }

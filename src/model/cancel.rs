@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::{Error, ErrorKind, Result};
+use super::{Error, ErrorKind, Result, every};
 
 /// Stops a running copy from another thread. Clones share one flag.
 #[derive(Debug, Clone, Default)]
@@ -35,6 +35,18 @@ impl Cancel {
 
     pub(crate) fn check(&self) -> Result<()> {
         if self.is_cancelled() { Err(Error::new(ErrorKind::Interrupted, "interrupted")) } else { Ok(()) }
+    }
+
+    /// Runs `work`, which can't look at the flag itself. From a stop on, `interrupt` is called again and again with the
+    /// time since, until `work` ends.
+    pub(crate) fn while_watching<T>(&self, interrupt: impl Fn(Duration) + Send, work: impl FnOnce() -> T) -> T {
+        let mut since = None;
+        let tick = move || {
+            if self.is_cancelled() {
+                interrupt(since.get_or_insert_with(Instant::now).elapsed());
+            }
+        };
+        every(Self::POLL, tick, work)
     }
 
     pub(crate) fn sleep(&self, duration: Duration) -> Result<()> {

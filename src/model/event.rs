@@ -36,5 +36,19 @@ pub enum Event<'a> {
     Finished(&'a TableReport),
 }
 
+impl Event<'_> {
+    /// The table that it is about, if any.
+    pub fn table(&self) -> Option<&str> {
+        match self {
+            Event::Notice(_) => None,
+            Event::Started { table, .. }
+            | Event::Progress { table, .. }
+            | Event::Step { table, .. }
+            | Event::Ready { table } => Some(table),
+            Event::Finished(report) => Some(&report.target),
+        }
+    }
+}
+
 /// Hears every event, on the thread where it happens.
 pub type Observer = std::sync::Arc<dyn Fn(Event<'_>) + Send + Sync>;

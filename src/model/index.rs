@@ -115,6 +115,12 @@ pub struct IndexPlan {
     pub tablespace: Option<String>,
     /// For an index that has none of its own.
     pub default_tablespace: Option<String>,
+    /// Whether a merge rebuilds every index, marked or not.
+    pub rebuilds_all: bool,
+    /// The names of those that an action drops or creates on the published table.
+    pub by_action: Vec<String>,
+    /// Of those, the ones that an action drops.
+    pub dropped_by_action: Vec<String>,
     /// Builds at once.
     pub jobs: usize,
 }
@@ -139,9 +145,17 @@ impl IndexPlan {
         if unique { IndexKind::Etl } else { marked.unwrap_or(IndexKind::Query) }
     }
 
+    /// Whether a load may drop any index at all.
+    pub fn drops_any(&self) -> bool {
+        self.rebuilds_all || !self.by_action.is_empty() || self.marks.iter().any(|mark| mark.rebuild)
+    }
+
     /// Whether the index is dropped for a merge by `key`, and built again after it.
     pub fn is_rebuilt(&self, name: &str, columns: &[String], key: &[String]) -> bool {
-        self.mark(name, columns).is_some_and(|mark| mark.rebuild) && !serves_key(columns, key)
+        let is_among = |names: &[String]| names.iter().any(|other| other == name);
+        let is_marked =
+            self.rebuilds_all || is_among(&self.by_action) || self.mark(name, columns).is_some_and(|mark| mark.rebuild);
+        is_marked && !is_among(&self.dropped_by_action) && !serves_key(columns, key)
     }
 }
 

@@ -11,9 +11,13 @@ mod options;
 mod parallel;
 mod reject;
 mod report;
+mod report_text;
+mod run;
+mod script;
 mod selector;
 #[allow(missing_docs, reason = "public only as `internals`")]
 mod types;
+mod value;
 mod verification;
 
 pub use cancel::Cancel;
@@ -23,10 +27,15 @@ pub use event::{Event, Observer};
 pub use index::{Index, IndexKind, IndexMark, IndexPlan, IndexSpec, MAX_NAME_BYTES, Tablespace, serves_key};
 pub use key::{Key, KeyId, KeyRanges};
 pub use name::{ColumnName, TableName, TargetName, did_you_mean, quote_ident, quote_literal, short_digest};
-pub use options::{Analyze, Cast, Constraints, CopyOptions, Deletes, FetchSize, LoadMode, ReadMode, Selection};
-pub use parallel::parallel_map;
+pub use options::{
+    Analyze, Cast, Constraints, CopyOptions, Deletes, FetchSize, LoadMode, ReadMode, Rebuild, Selection,
+};
+pub use parallel::{every, parallel_map};
 pub use reject::Reject;
 pub use report::{Latency, Mode, PageCounts, ReadPath, Report, Status, Step, StepReport, TableReport, ThreadReport};
+pub use run::{RunEvent, RunObserver, RunReport, RunStatus, TaskCounts, TaskReport, TaskStatus};
+pub use script::{OnFailure, Replacements, ReplacementsByLoad, Script, Statement};
 pub use selector::{Selector, TablePattern};
 pub use types::{Column, Distribution, LogicalType, MAX_DECIMAL_DIGITS, NARROW_DECIMAL_DIGITS, Native, arrow_schema};
+pub use value::Value;
 pub use verification::{Difference, DifferenceKind, TableVerification, Verdict, Verification};

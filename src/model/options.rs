@@ -3,10 +3,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::name::{refuse_connection_string, split_unquoted};
-use super::{ColumnName, Error, IndexSpec, KeyId, LogicalType, Result, Tablespace};
+use super::{ColumnName, Error, IndexSpec, KeyId, LogicalType, Result, Selector, Tablespace};
 
 const MAX_THREADS: usize = 256;
 const MIN_MEMORY: ByteSize = ByteSize::mib(64);
@@ -24,6 +25,8 @@ pub struct CopyOptions {
     pub key: Vec<ColumnName>,
     /// The column that marks changes, where transaction ids can't or needn't.
     pub watermark: Option<ColumnName>,
+    /// An SQL condition of your own for the rows that changed, in place of both.
+    pub incremental_filter: Option<String>,
     /// What becomes of rows that the source no longer has.
     pub deletes: Deletes,
     /// Publishes all the tables in one step, or none of them.
@@ -52,8 +55,8 @@ pub struct CopyOptions {
     pub indexes: Vec<IndexSpec>,
     /// Creates the source's indexes too.
     pub copy_indexes: bool,
-    /// Whether a merge drops and rebuilds the indexes that are marked `rebuild`. Plans turn it off by a heuristic.
-    pub rebuild_indexes: bool,
+    /// The indexes that a merge drops and rebuilds. Plans set it by a heuristic.
+    pub rebuild_indexes: Rebuild,
     /// Index builds at once, for each table.
     pub index_jobs: usize,
     /// Index builds at once, for all the tables in a store.
@@ -105,6 +108,7 @@ impl Default for CopyOptions {
             mode: LoadMode::Auto,
             key: Vec::new(),
             watermark: None,
+            incremental_filter: None,
             deletes: Deletes::Mirror,
             together: false,
             restart_all: false,
@@ -119,7 +123,7 @@ impl Default for CopyOptions {
             reject_dir: ".decant/rejects".into(),
             indexes: Vec::new(),
             copy_indexes: false,
-            rebuild_indexes: true,
+            rebuild_indexes: Rebuild::Marked,
             index_jobs: 2,
             total_index_jobs: 4,
             index_tablespaces: Vec::new(),
@@ -149,6 +153,21 @@ impl CopyOptions {
     /// Whether the target must never lose a row.
     pub(crate) fn keeps_rows(&self) -> bool {
         self.deletes == Deletes::Keep || self.mode == LoadMode::Append
+    }
+
+    /// The indexes' tablespace for tables of one type, or with `None` the default.
+    pub(crate) fn tablespace_for(&self, table_type: Option<&str>) -> Option<String> {
+        let wanted = table_type.map(str::to_lowercase);
+        self.index_tablespaces.iter().rfind(|space| space.table_type == wanted).map(|space| space.name.clone())
+    }
+
+    /// None means every table.
+    pub(crate) fn selectors(&self) -> Result<Vec<Selector>> {
+        if self.tables.is_empty() {
+            Ok(vec![Selector::everything()])
+        } else {
+            self.tables.iter().map(|typed| typed.parse()).collect()
+        }
     }
 
     pub(crate) fn selection(&self) -> Selection {
@@ -192,7 +211,13 @@ impl CopyOptions {
         let enough_memory = self.memory_limit.is_none_or(|limit| limit >= MIN_MEMORY.0);
         require(enough_memory, format!("--memory-limit must be at least {MIN_MEMORY}"))?;
         require(!self.stall_timeout.is_zero(), "--stall-timeout must be above zero".into())?;
-        require(self.filter.as_ref().is_none_or(|filter| !filter.trim().is_empty()), "--where is empty".into())
+        for (option, filter) in [("--where", &self.filter), ("--incremental-filter", &self.incremental_filter)] {
+            require(filter.as_ref().is_none_or(|filter| !filter.trim().is_empty()), format!("{option} is empty"))?;
+        }
+        require(
+            self.watermark.is_none() || self.incremental_filter.is_none(),
+            "give a watermark or an incremental filter, not both".into(),
+        )
     }
 }
 
@@ -214,7 +239,8 @@ impl Selection {
 }
 
 /// How a table that is already in the target is brought up to date. The first load is always full.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum LoadMode {
     /// Merge or reload, whichever is cheaper. A table with no key is reloaded.
     Auto,
@@ -227,7 +253,8 @@ pub enum LoadMode {
 }
 
 /// What becomes of rows that the source no longer has.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum Deletes {
     /// They are removed.
     Mirror,
@@ -236,7 +263,8 @@ pub enum Deletes {
 }
 
 /// How foreign keys and checks come back after a bulk load.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum Constraints {
     /// The rows are checked before they are published.
     #[default]
@@ -245,20 +273,47 @@ pub enum Constraints {
     NotValid,
 }
 
+/// The indexes that a merge drops and rebuilds. The key's always stays.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rebuild {
+    /// None.
+    Nothing,
+    /// Those that are marked `rebuild`.
+    Marked,
+    /// All that can be.
+    All,
+}
+
 /// When a PostgreSQL target's statistics are gathered.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum Analyze {
     /// After a full load, or a merge that changes over a tenth of the rows.
     #[default]
     Auto,
+    /// After a full load only.
+    Full,
     /// After every load.
     Always,
     /// It is left to the server.
     Never,
 }
 
+impl Analyze {
+    /// Whether a load that is `full`, or else changed some of the table's `rows`, is followed by analyzing.
+    pub(crate) fn is_due(self, full: bool, changed: u64, rows: u64) -> bool {
+        match self {
+            Analyze::Auto => full || changed > rows / 10,
+            Analyze::Full => full,
+            Analyze::Always => true,
+            Analyze::Never => false,
+        }
+    }
+}
+
 /// Which way rows are read from PostgreSQL.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum ReadMode {
     /// Page read where it is set up and applies, otherwise COPY.
     Auto,

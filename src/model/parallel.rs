@@ -1,5 +1,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use std::time::Duration;
+
+use crossbeam_channel::RecvTimeoutError;
+
 use super::Result;
 
 /// Applies `work` to every item on up to `threads` threads, and keeps their order. An error stops the rest.
@@ -24,4 +28,17 @@ pub fn parallel_map<T: Sync, R: Send>(
     let mut results: Vec<_> = shares.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
     results.sort_by_key(|(index, _)| *index);
     Ok(results.into_iter().map(|(_, result)| result).collect())
+}
+
+/// Runs `work`, and meanwhile calls `tick` on another thread after each `interval`.
+pub fn every<T>(interval: Duration, mut tick: impl FnMut() + Send, work: impl FnOnce() -> T) -> T {
+    std::thread::scope(|scope| {
+        let (_working, ended) = crossbeam_channel::bounded::<()>(0);
+        scope.spawn(move || {
+            while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                tick();
+            }
+        });
+        work()
+    })
 }

@@ -42,6 +42,14 @@ impl Selector {
             && schema.as_ref().map_or(on_search_path, |schema| schema.matches(&table.schema.to_lowercase()))
     }
 
+    /// The names that an exact selector is likely to mean, without asking the source. `None` for a glob.
+    pub fn guess(&self) -> Option<(TableName, TargetName)> {
+        let TablePattern::Exact(sql) = &self.pattern else { return None };
+        let (schema, name) = qualified(sql).ok()?;
+        let table = TableName { schema: fold(schema.unwrap_or("public")).ok()?, name: fold(name).ok()? };
+        Some((table.clone(), self.target_of(&table)))
+    }
+
     pub fn renames(&self) -> bool {
         self.rename.is_some()
     }

@@ -1,6 +1,6 @@
 //! Which indexes a table is to have, from the options and the source.
 
-use crate::model::{CopyOptions, Index, IndexMark, IndexPlan, TableName, TargetName};
+use crate::model::{CopyOptions, Index, IndexMark, IndexPlan, Rebuild, TableName, TargetName};
 
 /// `in_source` are the source's indexes, if they are to be copied. A declared index applies if the table has its columns.
 pub fn plan_indexes(
@@ -10,13 +10,10 @@ pub fn plan_indexes(
     columns: &[String],
     in_source: &[Index],
 ) -> IndexPlan {
-    let tablespace = |table_type: Option<&str>| {
-        let mut given = options.index_tablespaces.iter().rev();
-        given.find(|space| space.table_type.as_deref() == table_type).map(|space| space.name.clone())
-    };
     let mut plan = IndexPlan {
-        tablespace: options.table_type.as_ref().and_then(|word| tablespace(Some(&word.to_lowercase()))),
-        default_tablespace: tablespace(None),
+        tablespace: options.table_type.as_deref().and_then(|word| options.tablespace_for(Some(word))),
+        default_tablespace: options.tablespace_for(None),
+        rebuilds_all: options.rebuild_indexes == Rebuild::All,
         jobs: options.index_jobs,
         ..IndexPlan::default()
     };
@@ -25,7 +22,7 @@ pub fn plan_indexes(
         let Some(columns) = found.collect::<Option<Vec<_>>>() else { continue };
         let suffix = if spec.unique { "key" } else { "idx" };
         let name = spec.name.clone().unwrap_or_else(|| format!("{}_{}_{suffix}", target.name, columns.join("_")));
-        let rebuild = spec.rebuild && options.rebuild_indexes;
+        let rebuild = spec.rebuild && options.rebuild_indexes != Rebuild::Nothing;
         plan.marks.push(IndexMark { name: name.clone(), columns: columns.clone(), kind: spec.kind, rebuild });
         plan.declared.extend((!columns.is_empty()).then_some(Index {
             name,

@@ -18,6 +18,7 @@ pub struct Handles {
 pub fn check_mode(options: &CopyOptions, Handles { key, watermark, .. }: Handles) -> Result<()> {
     let (option, needs) = match (options.mode, options.deletes) {
         _ if key => return Ok(()),
+        _ if options.incremental_filter.is_some() => ("--incremental-filter", "a key"),
         (LoadMode::Append, _) if watermark => return Ok(()),
         (LoadMode::Append, _) => ("--mode append", "a key or a watermark"),
         (_, Deletes::Keep) => ("--deletes keep", "a key"),
@@ -66,5 +67,6 @@ pub fn obstacle_to_changes(options: &CopyOptions, handles: Handles, last: SinceL
 
 /// The share of changed rows above which to reload, where that is allowed.
 pub fn worthwhile_share(options: &CopyOptions) -> Option<f64> {
-    (options.mode == LoadMode::Auto && !options.keeps_rows()).then_some(WORTHWHILE_SHARE)
+    // A reload would drop the old version of a row that is rejected.
+    (options.mode == LoadMode::Auto && !options.keeps_rows() && options.max_rejects == 0).then_some(WORTHWHILE_SHARE)
 }

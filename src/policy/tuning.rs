@@ -1,5 +1,7 @@
 //! Threads, batch sizes and memory, where the user doesn't set them.
 
+use std::sync::LazyLock;
+
 use bytesize::ByteSize;
 
 use super::Unit;
@@ -23,6 +25,11 @@ const BATCH_BYTES: u64 = 2 * MIB;
 /// Arrow's 32-bit offsets need a limit well under 2 GiB, whatever the user asks for.
 const MAX_BATCH_BYTES: u64 = 256 * MIB;
 const FETCH_BYTES: u64 = 16 * MIB;
+
+pub fn cores() -> usize {
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
 
 /// How one command shares the machine among its tables.
 #[derive(Debug, Clone, Copy)]

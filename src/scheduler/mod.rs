@@ -1,53 +1,8 @@
-//! Runs many tables, a few at a time.
+//! Many tables or many tasks: what starts when, and the record of it.
 
-use crate::contract::{Source, Target};
-use crate::engine::{self, Run, TableJob};
-use crate::model::{Result, TableReport, TableVerification, parallel_map};
+pub mod board;
+mod history;
+mod tables;
 
-/// Copies every table. The reports come back in the order of `jobs`.
-///
-/// Each is published as soon as it is ready, whatever happens to the others, unless they are to go together or the
-/// target's foreign keys join them.
-pub fn copy_tables<S: Source, T: Target>(
-    run: &Run<S, T>,
-    jobs: &[TableJob],
-    finished: impl Fn(&mut TableReport) + Sync,
-) -> Result<Vec<TableReport>> {
-    let joined = match run.options.together {
-        true => (1..jobs.len()).map(|index| (0, index)).collect(),
-        false => run.target.joined(&jobs.iter().map(|job| &job.target).collect::<Vec<_>>())?,
-    };
-    let load = |group: &Vec<usize>| {
-        let mut reports = engine::load_tables(run, &group.iter().map(|&index| &jobs[index]).collect::<Vec<_>>())?;
-        reports.iter_mut().for_each(&finished);
-        Ok(group.iter().copied().zip(reports).collect::<Vec<_>>())
-    };
-    // A group loads several of its own tables at once, so groups take turns.
-    let (alone, groups): (Vec<_>, Vec<_>) =
-        connected(jobs.len(), &joined).into_iter().partition(|group| group.len() == 1);
-    let mut reports = [parallel_map(&groups, 1, load)?, parallel_map(&alone, run.budget.jobs, load)?].concat().concat();
-    reports.sort_by_key(|(index, _)| *index);
-    Ok(reports.into_iter().map(|(_, report)| report).collect())
-}
-
-/// The numbers below `count`, grouped so that each pair is in one group.
-fn connected(count: usize, pairs: &[(usize, usize)]) -> Vec<Vec<usize>> {
-    let mut groups: Vec<_> = (0..count).map(|index| vec![index]).collect();
-    let mut group_of: Vec<_> = (0..count).collect();
-    for &(a, b) in pairs {
-        let (kept, joining) = (group_of[a].min(group_of[b]), group_of[a].max(group_of[b]));
-        let members = std::mem::take(&mut groups[joining]);
-        members.iter().for_each(|&member| group_of[member] = kept);
-        groups[kept].extend(members);
-    }
-    groups.retain(|group| !group.is_empty());
-    groups
-}
-
-pub fn verify_tables<S: Source, T: Target>(
-    run: &Run<S, T>,
-    jobs: &[TableJob],
-    repair: bool,
-) -> Result<Vec<TableVerification>> {
-    parallel_map(jobs, run.budget.jobs, |job| Ok(engine::verify_table(run, job, repair)))
-}
+pub use history::History;
+pub use tables::{copy_tables, verify_tables};

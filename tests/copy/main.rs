@@ -11,6 +11,7 @@ mod library;
 mod page_guards;
 mod page_property;
 mod page_read;
+mod plans;
 mod postgres_target;
 mod rejects;
 mod restart;

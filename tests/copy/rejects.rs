@@ -147,3 +147,22 @@ fn a_row_that_a_trigger_refuses_is_rejected_and_an_append_tries_it_again() {
     assert!(trial.rejects(&options).is_empty());
     trial.pair.assert_same("TABLE t");
 }
+
+#[test]
+fn a_key_that_does_not_convert_and_an_update_that_a_trigger_skips_are_rejected() {
+    let trial = Trial::new(
+        false,
+        "CREATE TABLE t (id text PRIMARY KEY, v int); INSERT INTO t VALUES ('1', 1), ('2', 2)",
+        "CREATE TABLE t (id int PRIMARY KEY, v int)",
+    );
+    trial.copy(&[]).succeeds();
+    trial.pair.store.sql(
+        "CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NULL; END $$;
+         CREATE TRIGGER skip BEFORE UPDATE ON t FOR EACH ROW WHEN (NEW.id = 1) EXECUTE FUNCTION skip()",
+    );
+    trial.pair.source.sql("UPDATE t SET v = 9; INSERT INTO t VALUES ('x', 0)");
+    for _ in 0..2 {
+        assert_eq!(keys(&trial.rejects(&[])), ["id=1", "id=x"]);
+        assert_eq!(trial.rows("SELECT * FROM t ORDER BY 1"), ["1|1", "2|9"]);
+    }
+}

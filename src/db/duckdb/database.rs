@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use duckdb::{AccessMode, Config, Connection};
 use parking_lot::Mutex;
 
 use super::bridge::Feeds;
-use super::settings::Override;
+use super::settings::{MemoryLimit, Override};
 use super::state;
 use crate::model::{Cancel, Error, Result, TargetName, quote_ident};
 
@@ -51,6 +52,9 @@ pub struct Database {
     pub(super) loading: Claims,
     /// Held while changing the catalog, since DuckDB fails the second of two changes that meet.
     pub(super) catalog_lock: Mutex<()>,
+    /// Whether rows were put in a table that stayed, which leaves deleted rows and small row groups.
+    pub(super) has_merged: AtomicBool,
+    pub(super) memory_limit: MemoryLimit,
     pub(super) load_settings: Override,
     pub(super) no_thread_pool: Override,
     pub(super) vacuum: Override,
@@ -83,6 +87,8 @@ impl Database {
             has_plain_codecs,
             loading: Claims::default(),
             catalog_lock: Mutex::default(),
+            has_merged: AtomicBool::new(false),
+            memory_limit: MemoryLimit::default(),
             load_settings: Override::default(),
             no_thread_pool: Override::default(),
             vacuum: Override::default(),

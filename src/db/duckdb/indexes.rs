@@ -29,11 +29,11 @@ impl Index {
 }
 
 impl DuckTarget<'_> {
-    pub(super) fn create_index_statement(&self, table: &TargetName, index: &Index) -> String {
+    pub(super) fn create_index_statement(&self, table: &str, index: &Index) -> String {
         let tags = [
             ("UNIQUE", if index.unique { "UNIQUE" } else { "" }),
             ("INDEX", &quote_ident(&index.name)),
-            ("TABLE", &self.database.table_sql(table)),
+            ("TABLE", table),
             ("DEFINITION", &index.expressions),
         ];
         self.templates.render(CREATE_INDEX, &tags)
@@ -96,8 +96,9 @@ impl DuckTarget<'_> {
             let Some(table) = TableDefinition::find(connection, &spec.target)? else { return Ok(false) };
             let (due, later): (Vec<_>, Vec<_>) =
                 self.missing_indexes(connection, spec, &table.indexes)?.into_iter().partition(is_due);
-            due.iter()
-                .try_for_each(|index| connection.execute_batch(&self.create_index_statement(&spec.target, index)))?;
+            due.iter().try_for_each(|index| {
+                connection.execute_batch(&self.create_index_statement(&self.database.table_sql(&spec.target), index))
+            })?;
             if !saved.is_empty() {
                 saved.retain(|saved| later.iter().any(|index| index.name == saved.name));
                 state.save(&spec.target, &saved)?;

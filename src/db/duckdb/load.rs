@@ -16,7 +16,7 @@ use super::target::{DuckTarget, ROW_GROUP};
 use super::{digests, indexes};
 use crate::contract::{Applied, BadKey, ChunkSink, ChunkStream, Commit, Load, LoadSpec, Method, RangeCounts};
 use crate::db::records::SCHEMA;
-use crate::model::{Error, KeyId, Receipt, Result, Step, quote_ident, short_digest};
+use crate::model::{Error, KeyId, Receipt, Result, Script, Step, quote_ident, short_digest};
 
 pub struct DuckLoad<'a> {
     spec: LoadSpec,
@@ -45,7 +45,7 @@ impl<'a> DuckLoad<'a> {
                         .execute_batch(&format!("DELETE FROM {} WHERE {CHUNK_COLUMN} NOT IN ({whole}-1)", rows.sql))?;
                     return Ok(true);
                 }
-                target.drop_staging(connection, &spec.target)?;
+                target.database.drop_staging(connection, &target.templates, &spec.target)?;
             }
             if !rows.is_scratch() {
                 rows.create(connection)?;
@@ -80,15 +80,15 @@ impl<'a> DuckLoad<'a> {
             screens.then(|| Screen { connection, spec, staging: &self.rows, columns: None, rejects: Vec::new() });
         let mut applied = publication.run(connection, &commit.removal, self.keys.as_ref(), staged, screen)?;
         applied.reasons.extend(spec.keep_staging.then(|| format!("staging: kept as {kept}")));
-        target.has_merged.fetch_or(!publication.swaps() && applied.changed_rows() > 0, Ordering::Relaxed);
+        target.database.has_merged.fetch_or(!publication.swaps() && applied.changed_rows() > 0, Ordering::Relaxed);
         let rows = target.count_rows(connection, &target.database.table_sql(&spec.target))?;
         commit.check_rows(rows, &applied)?;
-        target.drop_staging(connection, &spec.target)?;
+        target.database.drop_staging(connection, &target.templates, &spec.target)?;
         let (state, changed_rows) =
             (State::new(target.database, connection), spec.method == Method::Replace || applied.changed_rows() > 0);
         state.record_published(
             spec,
-            &commit.mark.without(&applied.rejects),
+            &commit.mark.after(&applied),
             rows.saturating_sub(commit.foreign_rows),
             &publication.record,
             changed_rows,
@@ -101,6 +101,9 @@ impl<'a> DuckLoad<'a> {
         let (target, spec) = (self.rows.target, &self.spec);
         let declares_unique = spec.indexes.declared.iter().any(|index| index.unique);
         if spec.method == Method::Replace {
+            if spec.has_actions() {
+                target.drop_marked_indexes(spec)?;
+            }
             return Ok(declares_unique
                 && Publication::decide(&target.database.connect()?, spec, &self.rows, false)?.lacks_unique);
         }
@@ -109,10 +112,15 @@ impl<'a> DuckLoad<'a> {
             target.build_indexes(spec, |index| index.unique)?;
         }
         let has_rows = || Ok::<_, Error>(self.receipts()?.iter().any(|receipt| receipt.rows > 0));
-        if spec.indexes.marks.iter().any(|mark| mark.rebuild) && has_rows()? {
+        if spec.indexes.drops_any() && has_rows()? {
             target.drop_marked_indexes(spec)?;
         }
         Ok(false)
+    }
+
+    /// Whether a block of its action failed, and is to be tried again or left out in a new transaction.
+    pub(super) fn must_start_over(&self) -> bool {
+        self.spec.truncation.as_ref().is_some_and(Script::must_start_over)
     }
 
     /// After publishing failed: puts back the indexes that were dropped for it.
@@ -156,7 +164,9 @@ impl Load for DuckLoad<'_> {
 
     fn discard(self) -> Result<()> {
         let target = self.rows.target;
-        target.database.change_catalog(|connection| target.drop_staging(connection, &self.spec.target))
+        target
+            .database
+            .change_catalog(|connection| target.database.drop_staging(connection, &target.templates, &self.spec.target))
     }
 
     fn collect_keys(&mut self) -> Result<&impl ChunkSink> {
@@ -188,6 +198,24 @@ impl Load for DuckLoad<'_> {
 
     fn rows_after_merge(&self) -> Result<u64> {
         self.about_merge(|connection, merge| merge.rows_after(connection))
+    }
+
+    fn rows_that_differ(&self) -> Result<u64> {
+        self.about_merge(|connection, merge| merge.count_differing(connection))
+    }
+
+    fn save_indexes(&self) -> Result<()> {
+        let (database, spec) = (self.rows.target.database, &self.spec);
+        database.change_catalog(|connection| {
+            let (state, mut standing) = (
+                State::new(database, connection),
+                TableDefinition::find(connection, &spec.target)?.map_or(Vec::new(), |table| table.indexes),
+            );
+            let mut saved = state.saved(&spec.target)?;
+            standing.retain(|index| spec.indexes.dropped_by_action.contains(&index.name));
+            saved.retain(|saved| standing.iter().all(|index| index.name != saved.name));
+            state.save(&spec.target, &[saved, standing].concat())
+        })
     }
 
     fn count_ranges(&self, RangeCounts { column, shift, .. }: &RangeCounts) -> Result<HashMap<i64, u64>> {

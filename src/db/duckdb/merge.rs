@@ -10,7 +10,7 @@ use super::staging::Staging;
 use crate::config::{Block, Templates};
 use crate::contract::{Applied, LoadSpec, Method, Removal};
 use crate::db::refusals;
-use crate::model::{Column, Error, KeyId, KeyRanges, LogicalType, Result, quote_ident, short_digest};
+use crate::model::{Column, Error, KeyId, KeyRanges, LogicalType, Result, Script, quote_ident, short_digest};
 
 const KEY_EXISTS: Block = Block("DUCKDB_KEY_EXISTS");
 const UPDATE_MATCHED: Block = Block("DUCKDB_UPDATE_MATCHED");
@@ -52,6 +52,10 @@ impl<'a> Merge<'a> {
         Ok(Merge { templates, spec, table, mapping, updates_in_place, key_id })
     }
 
+    pub fn truncation(&self) -> Option<&Script> {
+        self.spec.truncation.as_ref()
+    }
+
     fn same_key(&self) -> String {
         let each = self.spec.key.iter().map(|name| format!("t.{0} = s.{0}", quote_ident(name)));
         each.collect::<Vec<_>>().join(" AND ")
@@ -84,15 +88,9 @@ impl<'a> Merge<'a> {
         watermark.map_or("true".to_owned(), |name| format!("({name} >= getvariable('decant_since') OR {name} IS NULL)"))
     }
 
-    /// The statements that work out which rows to merge. They don't change the table.
-    fn preparation(&self) -> Vec<String> {
-        let staged = self.mapping.staged_rows();
-        let since = self
-            .spec
-            .watermark
-            .iter()
-            .map(|name| format!("SET VARIABLE decant_since = (SELECT min({}) FROM {staged})", quote_ident(name)));
-        let is_equal = self.values().map(|column| {
+    /// The conditions, each after an AND, that two rows have the same values.
+    fn is_equal(&self) -> String {
+        let each = self.values().map(|column| {
             // DuckDB calls 0 and -0 equal, and a month and 30 days.
             let loosely = matches!(
                 column.ty.innermost().0,
@@ -104,13 +102,34 @@ impl<'a> Merge<'a> {
                 if loosely { "::VARCHAR" } else { "" }
             )
         });
+        each.collect()
+    }
+
+    pub fn count_differing(&self, connection: &Connection) -> Result<u64> {
+        let (staged, table) = (self.mapping.staged_rows(), &self.table);
+        let sql = format!(
+            "SELECT count(*) FROM {staged} AS s ANTI JOIN {table} AS t ON {}{}",
+            self.same_key(),
+            self.is_equal()
+        );
+        Ok(connection.query_row(&sql, [], |row| row.get(0))?)
+    }
+
+    /// The statements that work out which rows to merge. They don't change the table.
+    fn preparation(&self) -> Vec<String> {
+        let staged = self.mapping.staged_rows();
+        let since = self
+            .spec
+            .watermark
+            .iter()
+            .map(|name| format!("SET VARIABLE decant_since = (SELECT min({}) FROM {staged})", quote_ident(name)));
         let unequal = format!(
             "CREATE TEMPORARY TABLE {} AS SELECT s.* FROM {staged} AS s ANTI JOIN (FROM {} WHERE {}) AS t ON {}{}",
             self.changes_table(),
             self.table,
             self.recent(),
             self.same_key(),
-            is_equal.collect::<String>()
+            self.is_equal()
         );
         match self.spec.method {
             Method::Upsert { skip_equal: true } => since.chain([unequal]).collect(),

@@ -2,6 +2,7 @@
 
 mod bridge;
 mod catalog;
+mod console;
 mod database;
 
 mod digests;
@@ -19,6 +20,7 @@ mod state;
 mod target;
 mod types;
 
+pub use console::DuckConsole;
 pub use database::{Database, Location};
 pub use target::DuckTarget;
 
@@ -32,6 +34,8 @@ impl From<duckdb::Error> for Error {
         let error = Error::new(ErrorKind::Database, format!("DuckDB: {message}"));
         if message.starts_with("Out of Memory") || message.contains("failed to pin block") {
             error.with_hint("raise --memory-limit, or lower --writers")
+        } else if message.contains("foreign key") {
+            error.with_hint("DuckDB can't replace a row that another refers to; merge with --mode incremental, or drop the foreign key")
         } else {
             error
         }

@@ -13,7 +13,7 @@ use super::{digests, types};
 use crate::config::Block;
 use crate::contract::{Applied, LoadSpec, Method, Removal};
 use crate::db::refusals;
-use crate::model::{Error, LogicalType, Result, quote_ident, quote_literal};
+use crate::model::{Error, LogicalType, OnFailure, Result, quote_ident, quote_literal};
 
 const RENAME_TABLE: Block = Block("DUCKDB_RENAME_TABLE");
 const TRUNCATE_TABLE: Block = Block("DUCKDB_TRUNCATE_TABLE");
@@ -57,6 +57,7 @@ impl<'a> Publication<'a> {
         let (mut preparation, mut retyped) = (Vec::new(), Vec::new());
 
         let refill = match &spec.method {
+            Method::Replace if spec.has_actions() => Some("an action works on it".to_owned()),
             Method::Replace if !is_plain => Some("its definition is not decant's".to_owned()),
             Method::Replace => {
                 match [TRUNCATE_TABLE, INSERT_STAGED].into_iter().find(|block| templates.is_edited(*block)) {
@@ -66,10 +67,11 @@ impl<'a> Publication<'a> {
             }
             _ => None,
         };
-        if refill.is_some() {
-            preparation.push(templates.render(TRUNCATE_TABLE, &[("TABLE", &table)]));
-        } else if is_plain {
+        if is_plain {
             (preparation, retyped) = follow_columns(&mut definition, spec, &table);
+        }
+        if refill.is_some() && spec.truncation.is_none() {
+            preparation.push(templates.render(TRUNCATE_TABLE, &[("TABLE", &table)]));
         }
         preparation.extend(definition.comment.is_none().then(|| comment_statement(&table, COMMENT)));
 
@@ -134,8 +136,9 @@ impl<'a> Publication<'a> {
         ];
         preparation.extend(old.map(|old| carry_over(connection, old, spec, &table)).transpose()?.into_iter().flatten());
         let standing = old.map_or(&[][..], |old| &old.indexes);
-        let indexes = [standing, &staging.target.missing_indexes(connection, spec, standing)?].concat();
-        preparation.extend(indexes.iter().map(|index| staging.target.create_index_statement(&spec.target, index)));
+        let mut indexes = [standing, &staging.target.missing_indexes(connection, spec, standing)?].concat();
+        indexes.retain(|index| !spec.indexes.by_action.contains(&index.name));
+        preparation.extend(indexes.iter().map(|index| staging.target.create_index_statement(&table, index)));
         let unique = indexes.into_iter().filter(|index| index.unique).collect();
         let (reason, record) =
             ("publish: by swapping the staged table in".to_owned(), Record { definition: Some(definition), comment });
@@ -190,6 +193,8 @@ impl<'a> Publication<'a> {
         };
         self.retyped.iter().try_for_each(|(column, from, to)| check_fit(connection, &self.table, column, from, to))?;
         prepare()?;
+        fill.truncation()
+            .map_or(Ok(()), |script| script.run(OnFailure::TheyAreUndone, |sql| Ok(connection.execute_batch(sql)?)))?;
         let deleted = fill.remove(connection, removal, keys)?;
         let screened = screen.map(|screen| Screen { columns: Some(fill.mapping.theirs()), ..screen }.run(&self.unique));
         let rejects = screened.transpose()?.unwrap_or_default();
@@ -239,13 +244,13 @@ fn follow_columns(
 /// A refill would blank what someone put in a column that decant never loaded.
 fn check_nothing_typed_in(connection: &Connection, mapping: &Mapping, standing: &Standing, table: &str) -> Result<()> {
     let loaded = standing.published.iter().flat_map(|published| &published.loaded.columns);
-    for column in mapping
-        .others
-        .iter()
-        .filter(|other| other.default.is_none() && !loaded.clone().any(|column| column.name == other.name))
-    {
-        let name = quote_ident(&column.name);
-        if let Some(value) = first_value(connection, &name, &format!("{table} WHERE {name} IS NOT NULL"))? {
+    for column in mapping.others.iter().filter(|other| !loaded.clone().any(|column| column.name == other.name)) {
+        let (name, Some(untouched)) = (quote_ident(&column.name), refusals::untouched_value(column.default.as_deref()))
+        else {
+            continue;
+        };
+        let written = format!("{table} WHERE {name} IS DISTINCT FROM ({untouched})::{}", column.data_type);
+        if let Some(value) = first_value(connection, &name, &written)? {
             return Err(refusals::would_blank(&column.name, &value));
         }
     }

@@ -62,6 +62,8 @@ impl Screen<'_> {
             let condition = match (&*constraint.kind, &constraint.expression, &constraint.refers_to) {
                 ("NOT NULL", ..) => format!("{names} IS NULL"),
                 ("CHECK", Some(expression), _) => format!("NOT ({expression})"),
+                // DuckDB itself decides whether a row may refer to another of the same load.
+                ("FOREIGN KEY", _, Some((table, _))) if table.eq_ignore_ascii_case(&spec.target.name) => continue,
                 ("FOREIGN KEY", _, Some((table, columns))) => {
                     let table = self
                         .staging

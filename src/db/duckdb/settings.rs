@@ -50,3 +50,54 @@ impl Drop for Held<'_> {
         }
     }
 }
+
+/// A file's memory limit, which is the sum of what the loads under way may use. A user's SQL lifts it.
+#[derive(Default)]
+pub struct MemoryLimit(Mutex<Shares>);
+
+#[derive(Default)]
+struct Shares {
+    bytes: u64,
+    unlimited: usize,
+    /// The limit in force, unless it is the one that the database had before.
+    applied: Option<u64>,
+    before: Option<String>,
+}
+
+/// One holder's part of the limit. `None` asks for no limit.
+pub struct Share<'a> {
+    database: &'a Database,
+    bytes: Mutex<Option<u64>>,
+}
+
+impl<'a> Share<'a> {
+    pub fn take(database: &'a Database, bytes: Option<u64>) -> Result<Share<'a>> {
+        let share = Share { database, bytes: Mutex::new(Some(0)) };
+        share.resize(bytes).map(|()| share)
+    }
+
+    pub fn resize(&self, bytes: Option<u64>) -> Result<()> {
+        let (mut shares, old) =
+            (self.database.memory_limit.0.lock(), std::mem::replace(&mut *self.bytes.lock(), bytes));
+        shares.bytes = shares.bytes + bytes.unwrap_or(0) - old.unwrap_or(0);
+        shares.unlimited = shares.unlimited + usize::from(bytes.is_none()) - usize::from(old.is_none());
+        let wanted = Some(shares.bytes).filter(|bytes| *bytes > 0 && shares.unlimited == 0 && self.database.durable);
+        if wanted != shares.applied {
+            let connection = self.database.connect()?;
+            if shares.applied.is_none() {
+                shares.before = connection.query_row("SELECT current_setting('memory_limit')", [], |row| row.get(0))?;
+            }
+            let limit = wanted.map(|bytes| format!("{bytes}B")).or(shares.before.clone()).unwrap_or_default();
+            connection.execute_batch(&format!("SET GLOBAL memory_limit = {}", quote_literal(&limit)))?;
+            shares.applied = wanted;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Share<'_> {
+    fn drop(&mut self) {
+        // A limit that can't be lowered yet stays as it is.
+        let _ = self.resize(Some(0));
+    }
+}

@@ -13,8 +13,8 @@ use crate::config::Block;
 use crate::contract::{ChunkSink, ChunkStream, LoadSpec};
 use crate::model::{Column, Receipt, Result, TargetName, quote_ident, short_digest};
 
-const CREATE_SCHEMA: Block = Block("DUCKDB_CREATE_SCHEMA");
-const CREATE_TABLE: Block = Block("DUCKDB_CREATE_TABLE");
+pub const CREATE_SCHEMA: Block = Block("DUCKDB_CREATE_SCHEMA");
+pub const CREATE_TABLE: Block = Block("DUCKDB_CREATE_TABLE");
 const INSERT_ROWS: Block = Block("DUCKDB_INSERT_ROWS");
 pub const DROP_TABLE: Block = Block("DUCKDB_DROP_TABLE");
 
@@ -105,7 +105,7 @@ impl<'a> Staging<'a> {
     }
 
     pub fn drop_statement(&self) -> String {
-        self.target.drop_statement(&self.sql)
+        super::upkeep::drop_statement(&self.target.templates, &self.sql)
     }
 
     pub fn receipts(&self, connection: &Connection) -> Result<Vec<Receipt>> {

@@ -6,7 +6,7 @@ use duckdb::{Connection, OptionalExt, params};
 
 use super::catalog::Index;
 use super::database::{Database, identity};
-use crate::contract::{LoadSpec, Loaded, Mark};
+use crate::contract::{LoadSpec, Loaded, Mark, Notes};
 use crate::db::records::{self, SCHEMA, from_json, to_json};
 use crate::model::{Column, Receipt, Result, TargetName};
 
@@ -70,7 +70,8 @@ impl<'a> State<'a> {
              CREATE TABLE {schema}.loads (target VARCHAR, schema_name VARCHAR, table_name VARCHAR, resume_as VARCHAR,
                  columns VARCHAR, started_at TIMESTAMPTZ);
              CREATE TABLE {schema}.receipts (target VARCHAR, chunk UINTEGER, receipt VARCHAR);
-             CREATE TABLE {schema}.saved (target VARCHAR, definitions VARCHAR);"
+             CREATE TABLE {schema}.saved (target VARCHAR, definitions VARCHAR);
+             CREATE TABLE {schema}.notes (key VARCHAR, value VARCHAR);"
         ))?;
         Ok(State { connection, schema })
     }
@@ -204,6 +205,27 @@ impl<'a> State<'a> {
             let sql = format!("INSERT INTO {}.saved VALUES (?, ?)", self.schema);
             self.connection.execute(&sql, [identity(table), to_json(&indexes)])?;
         }
+        Ok(())
+    }
+
+    pub fn notes(&self) -> Result<Notes> {
+        let mut statement = self.connection.prepare(&format!("FROM {}.notes", self.schema))?;
+        Ok(statement.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
+    }
+
+    pub fn set_note(&self, key: &str, value: Option<&str>) -> Result<()> {
+        self.connection.execute(&format!("DELETE FROM {}.notes WHERE key = ?", self.schema), [key])?;
+        if let Some(value) = value {
+            self.connection.execute(&format!("INSERT INTO {}.notes VALUES (?, ?)", self.schema), [key, value])?;
+        }
+        Ok(())
+    }
+
+    pub fn forget_mark(&self, table: &TargetName) -> Result<()> {
+        self.connection.execute(
+            &format!("UPDATE {}.tables SET fingerprint = '' WHERE target = ?", self.schema),
+            [identity(table)],
+        )?;
         Ok(())
     }
 

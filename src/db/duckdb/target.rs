@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use duckdb::Connection;
 use parking_lot::Mutex;
@@ -12,16 +11,16 @@ use super::database::{Database, identity, schema_of};
 use super::digests::TableDigests;
 use super::load::DuckLoad;
 use super::publish::Publication;
-use super::screen;
-use super::settings::Held;
-use super::staging::{CHUNK_COLUMN, Staging};
+use super::settings::{Held, Share};
+use super::staging::{CHUNK_COLUMN, CREATE_SCHEMA, CREATE_TABLE, Staging};
 use super::state::{Published, State};
+use super::{console, screen, types};
 use crate::config::Templates;
 use crate::contract::{
     Applied, Commit, Comparison, Digests, Existing, Inspection, LoadPlan, LoadSpec, Target, TargetProfile,
 };
 use crate::db::records;
-use crate::model::{ColumnName, Error, Result, TargetName, quote_ident};
+use crate::model::{Cancel, ColumnName, Error, Result, TargetName, quote_ident};
 use crate::policy::TargetMemory;
 
 pub(super) const ROW_GROUP: u64 = 122_880;
@@ -31,8 +30,8 @@ pub struct DuckTarget<'a> {
     pub(super) database: &'a Database,
     pub(super) templates: Arc<Templates>,
     memory: Mutex<TargetMemory>,
-    /// Whether rows were put in a table that stayed, which leaves deleted rows and small row groups.
-    pub(super) has_merged: AtomicBool,
+    share: Share<'a>,
+    cancel: Cancel,
     _settings: Held<'a>,
 }
 
@@ -44,10 +43,14 @@ pub(super) struct Standing {
 }
 
 impl<'a> DuckTarget<'a> {
-    pub fn new(database: &'a Database, templates: Arc<Templates>, memory: TargetMemory) -> Result<Self> {
+    pub fn new(
+        database: &'a Database,
+        templates: Arc<Templates>,
+        memory: TargetMemory,
+        cancel: &Cancel,
+    ) -> Result<Self> {
         let settings = match database.durable {
             true => vec![
-                ("memory_limit", format!("{}B", memory.bytes)),
                 // Compressing each row group as soon as it is full keeps memory flat, and the data in cache.
                 ("write_buffer_row_group_count", "1".to_owned()),
             ],
@@ -59,7 +62,8 @@ impl<'a> DuckTarget<'a> {
             database,
             templates,
             memory: Mutex::new(memory),
-            has_merged: AtomicBool::new(false),
+            share: Share::take(database, Some(memory.bytes))?,
+            cancel: cancel.clone(),
             _settings,
         })
     }
@@ -67,10 +71,7 @@ impl<'a> DuckTarget<'a> {
     /// Raises an automatic memory limit, if `grow` says so.
     pub(super) fn make_room(&self, grow: impl FnOnce(&mut TargetMemory) -> bool) -> Result<()> {
         let mut memory = self.memory.lock();
-        if self.database.durable && grow(&mut memory) {
-            self.database.connect()?.execute_batch(&format!("SET memory_limit = '{}B'", memory.bytes))?;
-        }
-        Ok(())
+        if grow(&mut memory) { self.share.resize(Some(memory.bytes)) } else { Ok(()) }
     }
 
     /// How many bytes of heavy rows a writer may commit at once, if there is a limit.
@@ -150,15 +151,39 @@ impl Target for DuckTarget<'_> {
         Ok(LoadPlan { reasons, sql: sql.chain(publication.statements()).collect() })
     }
 
+    fn definition(&self, spec: &LoadSpec) -> Result<Vec<String>> {
+        let columns: Vec<_> = spec
+            .columns
+            .iter()
+            .map(|column| format!("{} {}", quote_ident(&column.name), types::name(&column.ty)))
+            .collect();
+        // The file's name is left out, so that they run in any.
+        let schema = quote_ident(schema_of(&spec.target));
+        let table = format!("{schema}.{}", quote_ident(&spec.target.name));
+        let create =
+            self.templates.render(CREATE_TABLE, &[("TABLE", &table), ("COLUMN_DEFINITIONS", &columns.join(", "))]);
+        let indexes = self.missing_indexes(&self.database.connect()?, spec, &[])?;
+        let indexes = indexes.iter().map(|index| self.create_index_statement(&table, index));
+        Ok([self.templates.render(CREATE_SCHEMA, &[("SCHEMA", &schema)]), create].into_iter().chain(indexes).collect())
+    }
+
+    fn execute(&self, sql: &str) -> Result<()> {
+        console::execute(self.database, sql, None, &self.cancel)
+    }
+
     fn open(&self, spec: &LoadSpec) -> Result<DuckLoad<'_>> {
         DuckLoad::open(self, spec)
     }
 
     fn publish(&self, loads: &[(&DuckLoad<'_>, &Commit)]) -> Result<Vec<Applied>> {
-        let publish = |screens| {
-            self.database.change_catalog(|connection| {
+        let publish = |screens| loop {
+            let each = |connection: &Connection| {
                 loads.iter().map(|(load, commit)| load.publish(connection, commit, screens)).collect()
-            })
+            };
+            let published = self.database.change_catalog(each);
+            if !loads.iter().any(|(load, _)| load.must_start_over()) {
+                return published;
+            }
         };
         let must_screen = loads.iter().try_fold(false, |any, (load, _)| Ok(load.before_publishing()? || any));
         let published = must_screen.and_then(|screens| match publish(screens) {
@@ -170,7 +195,7 @@ impl Target for DuckTarget<'_> {
     }
 
     fn tidy(&self) -> Result<()> {
-        self.clear_away()
+        self.database.clear_away(&self.templates)
     }
 
     fn digests(&self, table: &TargetName, comparison: &Comparison) -> Result<Result<impl Digests, String>> {

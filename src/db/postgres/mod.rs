@@ -9,9 +9,9 @@ mod session;
 mod source;
 mod target;
 
-pub use connect::Server;
-pub use source::{Form, PageReadSetup, Snapshot};
-pub use target::{PgStore, PgTarget};
+pub use connect::{Server, without_password};
+pub use source::{Catalog, ForeignKey, Form, Moment, PageReadSetup, Snapshot};
+pub use target::{PgConsole, PgStore, PgTarget};
 
 /// Tells a database on a running server from any other, also from one in a clone of its cluster.
 const INSTANCE: &str = "extract(epoch FROM pg_postmaster_start_time()) || ' ' || current_database()";

@@ -75,6 +75,11 @@ impl Session {
         &self.cancel
     }
 
+    /// For a connection that passes from one piece of work to another.
+    pub fn reassign(&mut self, stall_timeout: Duration, cancel: &Cancel) {
+        (self.stall_timeout, self.cancel) = (stall_timeout, cancel.clone());
+    }
+
     pub fn major_version(&self) -> u32 {
         self.link.major_version
     }
@@ -90,7 +95,8 @@ impl Session {
         let local = self.link.server.local_settings();
         format!(
             "BEGIN ISOLATION LEVEL {mode}; {timeouts} {local} SET LOCAL DateStyle = ISO; \
-             SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL jit = off; {then}"
+             SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL jit = off; \
+             SET LOCAL standard_conforming_strings = on; {then}"
         )
     }
 
@@ -138,7 +144,7 @@ impl Session {
         self.execute(&format!("SET LOCAL {name} = DEFAULT")).map(|()| result)
     }
 
-    fn messages(&mut self, sql: &str) -> Result<Vec<SimpleQueryMessage>> {
+    pub fn messages(&mut self, sql: &str) -> Result<Vec<SimpleQueryMessage>> {
         self.run(None, async |link| Ok(link.client.simple_query(sql).await?))
     }
 

@@ -135,6 +135,12 @@ fn a_table_that_decant_created_follows_the_source() {
     }
     assert_eq!(pair.indexes("t"), ["UNIQUE t_pkey (note)"]);
 
+    pair.source.sql("ALTER TABLE t ALTER v TYPE text COLLATE \"POSIX\"");
+    pair.copy(&[]).succeeds();
+    pair.source.sql("ALTER TABLE t ALTER v TYPE text");
+    pair.copy(&[]).succeeds();
+    pair.assert_same("SELECT collation_name FROM information_schema.columns WHERE table_name = 't'");
+
     // The view holds on to its column, so the table stays and gains the new one.
     pair.source.sql("ALTER TABLE t DROP id, ADD more int DEFAULT 4");
     pair.copy(&[]).ends(0, &["uses column \"id\", which the source lacks"]);
@@ -144,8 +150,10 @@ fn a_table_that_decant_created_follows_the_source() {
 
 #[test]
 fn rows_and_values_that_are_not_decants_are_kept() {
-    let pair =
-        Pair::new(SOURCE, "CREATE TABLE t (id int, v int, note text, remark text); INSERT INTO t (id) VALUES (0)");
+    let pair = Pair::new(
+        SOURCE,
+        "CREATE TABLE t (id int, v int, note text, remark text DEFAULT ''); INSERT INTO t (id) VALUES (0)",
+    );
     pair.copy(&[]).ends(1, &["1 row(s) that decant did not load"]);
     pair.copy(&["--truncate"]).succeeds();
     pair.store.sql("UPDATE t SET remark = 'mine' WHERE id = 5");

@@ -162,3 +162,65 @@ fn a_kill_at_any_step_loses_no_index_or_constraint() {
         assert_eq!(went_missing, mode == "incremental");
     }
 }
+
+#[test]
+fn a_reload_matches_rows_by_their_own_key_whatever_is_referred_to() {
+    let parent = "CREATE TABLE p (id int PRIMARY KEY, code text UNIQUE);";
+    let pair = Pair::new(
+        &format!("{parent} INSERT INTO p VALUES (1, 'a')"),
+        &format!("{parent} CREATE TABLE c (code text REFERENCES p (code) ON UPDATE CASCADE ON DELETE CASCADE)"),
+    );
+    pair.copy(&[]).succeeds();
+    pair.store.sql("INSERT INTO c VALUES ('a')");
+    pair.source.sql("UPDATE p SET code = 'b'");
+    pair.copy(&["--mode", "full", "--max-rejects", "1"]).succeeds();
+    assert_eq!(pair.store.rows("TABLE c"), ["b"]);
+}
+
+#[test]
+fn a_parent_waits_for_a_child_that_fails() {
+    let pair = joined("ON DELETE CASCADE");
+    copy_both(&pair, "auto");
+    pair.source.sql("UPDATE child SET parent = 2; DELETE FROM parent WHERE id = 1; ALTER TABLE child ADD more int");
+    pair.copy(&[]).ends(1, &["public.parent: not published, as it goes together with public.child"]);
+    assert_eq!(pair.store.rows("SELECT count(*) FROM child"), ["100"]);
+}
+
+#[test]
+fn no_cascade_reaches_a_row_that_is_to_stay() {
+    let pair = Pair::new(
+        "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE c (id int PRIMARY KEY, b int); INSERT INTO a VALUES (1), (2);
+         CREATE TABLE staff (id int PRIMARY KEY, boss int, v int); INSERT INTO staff VALUES (1, NULL, 1), (2, NULL, 1), (3, 1, 1)",
+        "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY REFERENCES a ON DELETE CASCADE);
+         CREATE TABLE c (id int PRIMARY KEY, b int REFERENCES b ON DELETE SET NULL);
+         CREATE TABLE staff (id int PRIMARY KEY, boss int REFERENCES staff ON DELETE CASCADE, v smallint)",
+    );
+    pair.copy(&[]).succeeds();
+    pair.store.sql("INSERT INTO b VALUES (1)");
+    pair.source.sql("INSERT INTO c VALUES (1, 1); DELETE FROM a WHERE id = 1; UPDATE staff SET boss = 2, v = 70000 WHERE id = 3; DELETE FROM staff WHERE id = 1");
+    for tables in [&["a", "c"][..], &["staff"]] {
+        pair.copy(&[tables, &["--max-rejects", "5"]].concat()).ends(1, &["would cascade to rows that are to stay"]);
+    }
+    assert_eq!(pair.store.rows("SELECT count(*), (SELECT count(*) FROM b) FROM staff"), ["3|1"]);
+}
+
+#[test]
+fn a_parent_can_get_a_new_key_and_keep_its_unique_value() {
+    let pair = joined("");
+    pair.store.sql("ALTER TABLE parent ADD UNIQUE (name)");
+    for (old, mode) in [(0, "auto"), (1, "incremental"), (2, "full")] {
+        pair.source.sql(&format!("UPDATE parent SET id = 50 + id WHERE id = {old}; UPDATE child SET parent = 50 + parent WHERE parent = {old}"));
+        copy_both(&pair, mode);
+    }
+    assert_eq!(pair.store.rows("SELECT contype FROM pg_constraint WHERE conname = 'parent_name_key'"), ["u"]);
+}
+
+#[test]
+fn rows_that_refer_far_ahead_are_not_taken_for_bad_ones() {
+    let pair = Pair::new(
+        "CREATE TABLE t AS SELECT n AS id, CASE WHEN n <= 20000 THEN n + 20000 END AS boss, 70000 / n / n / n / n AS v FROM generate_series(1, 40000::bigint) n",
+        "CREATE TABLE t (id int PRIMARY KEY, boss int REFERENCES t, v smallint)",
+    );
+    assert_eq!(pair.copy(&["--key", "id", "--max-rejects", "5"]).succeeds().table()["rows_rejected"], 1);
+    pair.assert_same("SELECT count(*) FROM t WHERE id > 1");
+}

@@ -80,7 +80,9 @@ fn a_slow_report_holds_up_neither_the_reload_nor_other_readers() {
 fn tables_that_go_together_are_all_swapped_or_none() {
     let pair = loaded(Scene::new(&format!("{SOURCE}; CREATE TABLE keyed (id int PRIMARY KEY)")));
     let oid = pair.oid("t");
-    pair.copy(&["--together", "--mode", "auto"]).ends(0, &["it goes together with a table that is not swapped"]);
+    pair.source.sql("INSERT INTO keyed VALUES (1)");
+    pair.copy(&["--together", "--max-rejects", "1"])
+        .ends(0, &["it goes together with a table that is changed in place"]);
     assert_eq!(pair.oid("t"), oid);
     pair.copy(&["--together", "--mode", "full"]).succeeds();
     assert_ne!(pair.oid("t"), oid);

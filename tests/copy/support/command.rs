@@ -1,4 +1,4 @@
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Child, ChildStderr, Command, Stdio};
 
@@ -12,7 +12,7 @@ pub struct Decant(Command);
 impl Decant {
     pub fn new(folder: &Path, arguments: &[&str]) -> Decant {
         let mut command = Command::new(env!("CARGO_BIN_EXE_decant"));
-        command.args(arguments).current_dir(folder).env_clear().env("HOME", folder);
+        command.args(arguments).current_dir(folder).stdin(Stdio::null()).env_clear().env("HOME", folder);
         Decant(command)
     }
 
@@ -29,8 +29,16 @@ impl Decant {
     }
 
     pub fn spawn(mut self) -> Running {
-        let mut child = self.0.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = self.0.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         Running { stderr: BufReader::new(child.stderr.take().unwrap()), child, heard: String::new() }
+    }
+
+    /// Runs it with this on its standard input.
+    pub fn typing(mut self, text: &str) -> Outcome {
+        let (input, mut keyboard) = std::io::pipe().unwrap();
+        keyboard.write_all(text.as_bytes()).unwrap();
+        self.0.stdin(input);
+        self.run()
     }
 
     pub fn run(self) -> Outcome {

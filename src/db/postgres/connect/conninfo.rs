@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::model::{Error, Result, did_you_mean, may_hold_password};
 
@@ -212,6 +212,34 @@ impl ConnInfo {
 
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The same connection string, as a URL with no password. The second part says whether it had one.
+pub fn without_password(text: &str) -> Result<(String, bool)> {
+    let ConnInfo(mut settings) = ConnInfo::parse(text.trim())?;
+    let passwords = ["password", "sslpassword"].map(|key| settings.remove(key));
+    let is_plain = |value: &String| value.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    let in_place = ["user", "host", "port", "dbname"].iter().all(|key| settings.get(key).is_none_or(is_plain));
+    let mut part = |key, before: &str, after: &str| {
+        in_place
+            .then(|| settings.remove(key))
+            .flatten()
+            .map_or(String::new(), |value| format!("{before}{value}{after}"))
+    };
+    let mut url = [
+        "postgres://".to_owned(),
+        part("user", "", "@"),
+        part("host", "", ""),
+        part("port", ":", ""),
+        part("dbname", "/", ""),
+    ]
+    .concat();
+    for (place, (key, value)) in settings.iter().enumerate() {
+        let value =
+            if is_plain(value) { value.clone() } else { utf8_percent_encode(value, NON_ALPHANUMERIC).to_string() };
+        url += &format!("{}{key}={value}", if place == 0 { '?' } else { '&' });
+    }
+    Ok((url, passwords.iter().any(Option::is_some)))
 }
 
 #[cfg(test)]

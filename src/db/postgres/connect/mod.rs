@@ -17,6 +17,7 @@ use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{CancelToken, Client, Config};
 
+pub use self::conninfo::without_password;
 use self::conninfo::{ConnInfo, variable};
 use self::socket::{Address, Socket};
 use self::tls::Tls;

@@ -138,7 +138,7 @@ impl<'a> Table<'a> {
         Ok(self.query(&format!("SELECT {} < {}", typed(largest), typed(safe)))?[0].get(0))
     }
 
-    fn or_among(&self, condition: String, ids: &[KeyId]) -> String {
+    pub(super) fn or_among(&self, condition: String, ids: &[KeyId]) -> String {
         if ids.is_empty() { condition } else { format!("({condition} OR {})", self.has_id(ids)) }
     }
 
@@ -225,6 +225,11 @@ impl<'a> Table<'a> {
             (mark.position, mark.files) = (Some(position), files);
         }
         let reason = format!("{changed_rows} of {rows} rows were written since the last load");
-        Ok(Ok(Changes { scan, survey: Some(Survey { rows, ranges }), mark: mark.text(), reason }))
+        Ok(Ok(Changes {
+            scan,
+            survey: Some(Survey { rows, written: changed_rows, ranges }),
+            mark: mark.text(),
+            reason,
+        }))
     }
 }

@@ -8,6 +8,7 @@ mod estimate;
 mod fields;
 mod history;
 mod keys;
+mod lookup;
 mod measure;
 mod native;
 mod page_read;
@@ -23,8 +24,9 @@ mod tables;
 mod types;
 mod watermark;
 
+pub use lookup::{Catalog, ForeignKey};
 pub use native::Form;
 pub use setup::PageReadSetup;
-pub use snapshot::Snapshot;
+pub use snapshot::{Moment, Snapshot};
 
 use super::{connect, decode, error, quote_literal, session};

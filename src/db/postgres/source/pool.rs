@@ -34,9 +34,18 @@ impl Pool {
         })
     }
 
-    /// A connection outside the snapshot.
+    /// A connection outside the snapshot. It takes the place of an idle one, to keep within what a plan reserved.
     pub fn connect(&self) -> Result<Session> {
+        drop(self.idle_workers.lock().pop());
         (self.connect)()
+    }
+
+    pub fn has_lost_leader(&self) -> bool {
+        self.leader.try_lock().is_some_and(|leader| leader.is_none())
+    }
+
+    pub fn close_idle(&self) {
+        self.idle_workers.lock().clear();
     }
 
     /// Runs `work` on the leader. The snapshot and its locks survive an error, unless the connection doesn't.

@@ -1,6 +1,7 @@
 //! The source at one point in time: its tables locked, and a snapshot that any number of connections read.
 
 use std::collections::HashMap;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use tokio_postgres::error::SqlState;
@@ -20,25 +21,46 @@ use super::{catalog, quote_literal};
 use crate::config::Templates;
 use crate::contract::{Measure, Source};
 use crate::db::postgres::INSTANCE;
-use crate::model::{
-    Cancel, Column, CopyOptions, Error, ErrorKind, Event, Observer, Result, Selector, TableName, TargetName,
-};
+use crate::model::{Cancel, Column, CopyOptions, Error, ErrorKind, Event, Observer, Result, TableName, TargetName};
 
 /// How often to start again because a table was replaced just as it was being locked.
 const ATTEMPTS: usize = 10;
 
-pub struct Snapshot {
+/// The tables of some requests, each a copy's options, locked under one snapshot. Copies can share it.
+pub struct Moment {
     pub(super) pool: Pool,
     pub(super) facts: Facts,
-    pub(super) form: Form,
-    pub(super) templates: Arc<Templates>,
     pub(super) page_read: Installation,
     pub(super) durability: Durability,
     pub(super) horizon: Horizon,
     pub(super) cancel: Cancel,
     relations: HashMap<TableName, Relation>,
-    tables: Vec<(TableName, TargetName)>,
+    requests: Vec<(CopyOptions, Vec<(TableName, TargetName)>)>,
 }
+
+/// A moment, as one copy reads it.
+pub struct Snapshot {
+    moment: Arc<Moment>,
+    pub(super) form: Form,
+    pub(super) templates: Arc<Templates>,
+}
+
+impl Snapshot {
+    pub fn new(moment: Arc<Moment>, form: Form, templates: Arc<Templates>) -> Snapshot {
+        Snapshot { moment, form, templates }
+    }
+}
+
+impl Deref for Snapshot {
+    type Target = Moment;
+
+    fn deref(&self) -> &Moment {
+        &self.moment
+    }
+}
+
+/// A table to lock, with the options that it is read by.
+pub(super) type Wanted<'a> = (&'a Relation, &'a CopyOptions);
 
 /// What is known of the server and the snapshot.
 pub(super) struct Facts {
@@ -70,26 +92,23 @@ impl Facts {
     }
 }
 
-impl Snapshot {
-    pub fn take(
-        server: &Server,
-        selectors: &[Selector],
-        options: &CopyOptions,
-        form: Form,
-        templates: Arc<Templates>,
-        cancel: &Cancel,
-        observer: &Observer,
-    ) -> Result<Snapshot> {
-        let mut leader = Session::connect(server, options.stall_timeout, cancel)?;
+impl Moment {
+    /// The first request decides on the timeout and on row security.
+    pub fn take(server: &Server, requests: &[&CopyOptions], cancel: &Cancel, observer: &Observer) -> Result<Moment> {
+        let mut leader = Session::connect(server, requests[0].stall_timeout, cancel)?;
         let mut patient = false;
         for _ in 0..ATTEMPTS {
             leader.begin("")?;
-            let resolved = tables::resolve(&mut leader, selectors)?;
+            let resolved = tables::resolve_each(&mut leader, requests)?;
             leader.execute("ROLLBACK")?;
-            let relations: Vec<_> = resolved.iter().map(|(relation, _)| relation).collect();
-            let horizon = Horizon::observe(&mut leader, &relations, options, cancel)?;
-            match lock_and_export(&mut leader, &relations, options, patient) {
-                Ok(Some(facts)) => return Snapshot::new(leader, facts, horizon, resolved, options, form, templates),
+            let wanted: Vec<_> = resolved
+                .iter()
+                .zip(requests)
+                .flat_map(|(tables, options)| tables.iter().map(|(relation, _)| (relation, *options)))
+                .collect();
+            let horizon = Horizon::observe(&mut leader, &wanted, cancel)?;
+            match lock_and_export(&mut leader, &wanted, patient) {
+                Ok(Some(facts)) => return Moment::new(leader, facts, horizon, resolved, requests),
                 Ok(None) => {}
                 Err(error) if has_state(&error, &SqlState::LOCK_NOT_AVAILABLE) => {
                     observer(Event::Notice("waiting for a table that another transaction has locked in the source"));
@@ -111,29 +130,28 @@ impl Snapshot {
         mut leader: Session,
         facts: Facts,
         horizon: Horizon,
-        resolved: Vec<(Relation, TargetName)>,
-        options: &CopyOptions,
-        form: Form,
-        templates: Arc<Templates>,
-    ) -> Result<Snapshot> {
+        resolved: Vec<Vec<(Relation, TargetName)>>,
+        requests: &[&CopyOptions],
+    ) -> Result<Moment> {
         let page_read = Installation::find(&mut leader, &facts)?;
         // The server would refuse stray bytes without saying where. Our own check names the column.
         let encoding = if facts.encoding == "SQL_ASCII" { "SET LOCAL client_encoding = SQL_ASCII;" } else { "" };
-        let settings = format!("SET LOCAL row_security = {}; {encoding}", options.allow_row_security);
+        let settings = format!("SET LOCAL row_security = {}; {encoding}", requests[0].allow_row_security);
         leader.execute(&format!("{settings} SET LOCAL lock_timeout = 0"))?;
         let import =
             format!("SET TRANSACTION SNAPSHOT {}; SET LOCAL lock_timeout = 50; {settings}", quote_literal(&facts.id));
-        Ok(Snapshot {
+        let names = |tables: &Vec<(Relation, TargetName)>| {
+            tables.iter().map(|(relation, target)| (relation.name.clone(), target.clone())).collect()
+        };
+        Ok(Moment {
             horizon,
             cancel: leader.cancel().clone(),
             pool: Pool::new(leader, facts.can_share_snapshot().then_some(import))?,
             durability: Durability::new(facts.unflushed.clone()),
             facts,
-            form,
-            templates,
             page_read,
-            tables: resolved.iter().map(|(relation, target)| (relation.name.clone(), target.clone())).collect(),
-            relations: resolved.into_iter().map(|(relation, _)| (relation.name.clone(), relation)).collect(),
+            requests: requests.iter().map(|options| (*options).clone()).zip(resolved.iter().map(names)).collect(),
+            relations: resolved.into_iter().flatten().map(|(relation, _)| (relation.name.clone(), relation)).collect(),
         })
     }
 
@@ -142,28 +160,33 @@ impl Snapshot {
         self.durability.wait(&self.pool, &self.cancel)
     }
 
-    /// The tables that were selected, each with its name in the target.
-    pub fn tables(&self) -> &[(TableName, TargetName)] {
-        &self.tables
+    /// The tables that these options select, each with its name in the target. `None` if they weren't asked for.
+    pub fn tables(&self, options: &CopyOptions) -> Option<&[(TableName, TargetName)]> {
+        fn reading(options: &CopyOptions) -> impl PartialEq {
+            (&options.tables, &options.filter, &options.watermark, options.allow_row_security)
+        }
+        self.requests.iter().find(|(asked, _)| reading(asked) == reading(options)).map(|(_, tables)| &tables[..])
     }
 
-    /// The column names of each selected table.
-    pub fn column_names(&self) -> Result<Vec<Vec<String>>> {
-        let names = |relation: &Relation| {
-            let attributes = self.pool.on_leader(|session| catalog::attributes(session, relation.oid))?;
-            Ok(attributes.into_iter().map(|attribute| attribute.name).collect())
-        };
-        self.relations.values().map(names).collect()
+    pub fn column_names(&self, table: &TableName) -> Result<Vec<String>> {
+        let attributes = self.pool.on_leader(|session| catalog::attributes(session, self.relations[table].oid))?;
+        Ok(attributes.into_iter().map(|attribute| attribute.name).collect())
+    }
+
+    /// Whether a read has found its connection gone.
+    pub fn is_lost(&self) -> bool {
+        self.pool.has_lost_leader()
+    }
+
+    /// Closes the connections that no read is using, apart from the one that holds the snapshot.
+    pub fn close_idle(&self) {
+        self.pool.close_idle();
     }
 }
 
 /// Locks first and takes the snapshot second. `None` means that a table was replaced in between.
-fn lock_and_export(
-    session: &mut Session,
-    relations: &[&Relation],
-    options: &CopyOptions,
-    patient: bool,
-) -> Result<Option<Facts>> {
+fn lock_and_export(session: &mut Session, wanted: &[Wanted], patient: bool) -> Result<Option<Facts>> {
+    let relations: Vec<_> = wanted.iter().map(|(relation, _)| *relation).collect();
     session.begin(if patient { "" } else { "SET LOCAL lock_timeout = '2s'" })?;
     let (views, tables): (Vec<&Relation>, Vec<_>) =
         relations.iter().filter(|r| r.lockable).partition(|r| r.kind == b'v');
@@ -178,8 +201,8 @@ fn lock_and_export(
     let row = session.query_one(&format!("{}, {INSTANCE} AS instance", include_str!("sql/snapshot.sql")), &[])?;
     session.identify_backend()?;
     // Planning a query locks what LOCK can't: materialized views, a partition just attached, a filter's tables.
-    for relation in
-        relations.iter().filter(|r| !r.lockable || r.kind != b'r' || r.has_children || options.filter.is_some())
+    for (relation, options) in
+        wanted.iter().filter(|(r, options)| !r.lockable || r.kind != b'r' || r.has_children || options.filter.is_some())
     {
         let filter = options.filter.as_deref().unwrap_or("true");
         let probe = format!("SELECT FROM {} WHERE ({filter}\n) LIMIT 0", relation.name.sql());

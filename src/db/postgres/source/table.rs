@@ -9,7 +9,7 @@ use tokio_postgres::types::Type;
 use super::catalog::{self, Attribute};
 use super::fields::{self, Field};
 use super::native::{self, Form};
-use super::queries::Queries;
+use super::queries::{Queries, parenthesized};
 use super::scan::TableScan;
 use super::session::Session;
 use super::snapshot::Snapshot;
@@ -242,6 +242,13 @@ impl<'a> SourceTable for Table<'a> {
             Subset::All => return self.scan_all(),
             Subset::Keys(None) => TableScan::new(self, self.queries.clone(), &key, false),
             Subset::Keys(Some(ranges)) => TableScan::new(self, self.queries.in_key_ranges(ranges), &key, false),
+            Subset::Where(condition, ids) => {
+                self.snapshot.pool.on_leader(|session| {
+                    checks::check_condition(session, &self.queries, condition, "--incremental-filter")
+                })?;
+                let queries = self.queries.narrowed(self.or_among(parenthesized(condition), ids));
+                TableScan::new(self, queries.in_one_read(), &self.fields, false)
+            }
             Subset::WithIds(ids) => TableScan::new(self, self.queries.narrowed(self.has_id(ids)), &self.fields, false),
         })
     }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use tokio_postgres::types::Type;
 
 use super::session::Session;
-use crate::model::{Error, Result, Selector, TableName, TablePattern, TargetName, did_you_mean};
+use crate::model::{CopyOptions, Error, Result, Selector, TableName, TablePattern, TargetName, did_you_mean};
 
 #[derive(Debug, Clone)]
 pub struct Relation {
@@ -28,23 +28,32 @@ impl Relation {
     }
 }
 
-/// The tables that `selectors` mean, each with its name in the target.
-pub fn resolve(session: &mut Session, selectors: &[Selector]) -> Result<Vec<(Relation, TargetName)>> {
-    let names: Vec<&str> = (selectors.iter())
+/// The tables that each request means, each with its name in the target.
+pub fn resolve_each(session: &mut Session, requests: &[&CopyOptions]) -> Result<Vec<Vec<(Relation, TargetName)>>> {
+    let selectors = requests.iter().map(|options| options.selectors()).collect::<Result<Vec<_>>>()?;
+    let names: Vec<&str> = (selectors.iter().flatten())
         .map(|selector| if let TablePattern::Exact(name) = &selector.pattern { name.as_str() } else { "pg_class" })
         .collect();
-    let has_globs = selectors.iter().any(|selector| matches!(selector.pattern, TablePattern::Glob { .. }));
+    let has_globs = selectors.iter().flatten().any(|selector| matches!(selector.pattern, TablePattern::Glob { .. }));
     let relations = list(session, &names, has_globs)?;
     let by_oid: HashMap<_, _> = relations.iter().map(|relation| (relation.oid, relation)).collect();
     let sql = "SELECT to_regclass(name)::oid FROM unnest($1) WITH ORDINALITY AS given (name, place) ORDER BY place";
-    let named = session.query(sql, &[(&names, Type::TEXT_ARRAY)])?;
+    let mut named = session.query(sql, &[(&names, Type::TEXT_ARRAY)])?.into_iter().map(|row| row.get(0));
+    selectors.iter().map(|selectors| resolve(session, selectors, &mut named, &relations, &by_oid)).collect()
+}
 
+/// `named` gives, for each selector in turn, the table that its exact name means.
+fn resolve(
+    session: &mut Session,
+    selectors: &[Selector],
+    named: &mut impl Iterator<Item = Option<u32>>,
+    relations: &[Relation],
+    by_oid: &HashMap<u32, &Relation>,
+) -> Result<Vec<(Relation, TargetName)>> {
     let mut matches = Vec::new();
     for (selector, named) in selectors.iter().zip(named) {
         let found: Vec<_> = match selector.pattern {
-            TablePattern::Exact(_) => {
-                named.get::<_, Option<u32>>(0).and_then(|oid| by_oid.get(&oid).copied()).into_iter().collect()
-            }
+            TablePattern::Exact(_) => named.and_then(|oid| by_oid.get(&oid).copied()).into_iter().collect(),
             TablePattern::Glob { .. } => {
                 relations.iter().filter(|r| r.matches_globs && selector.matches(&r.name, r.on_search_path)).collect()
             }
@@ -60,7 +69,7 @@ pub fn resolve(session: &mut Session, selectors: &[Selector]) -> Result<Vec<(Rel
     let renamed: HashSet<_> = matches.iter().filter(|(s, _)| is_exact(s) && s.renames()).map(|(_, r)| r.oid).collect();
     let mut seen = HashSet::new();
     Ok((matches.into_iter())
-        .filter(|(selector, r)| is_exact(selector) || !(renamed.contains(&r.oid) || is_covered(r, &by_oid, &selected)))
+        .filter(|(selector, r)| is_exact(selector) || !(renamed.contains(&r.oid) || is_covered(r, by_oid, &selected)))
         .map(|(selector, relation)| (relation.clone(), selector.target_of(&relation.name)))
         .filter(|(relation, target)| seen.insert((relation.oid, target.clone())))
         .collect())

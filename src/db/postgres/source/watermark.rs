@@ -12,6 +12,7 @@ use super::catalog::{self, Attribute};
 use super::fields::Field;
 use super::keys;
 use super::session::Session;
+use super::snapshot::Wanted;
 use super::tables::Relation;
 use super::types::Types;
 use crate::model::{Cancel, ColumnName, CopyOptions, Error, ErrorKind, LoadMode, LogicalType, Result, quote_ident};
@@ -85,19 +86,27 @@ pub struct Horizon {
 }
 
 impl Horizon {
-    pub fn observe(
-        session: &mut Session,
-        relations: &[&Relation],
-        options: &CopyOptions,
-        cancel: &Cancel,
-    ) -> Result<Horizon> {
-        let Some(column) = &options.watermark else { return Ok(Horizon::default()) };
+    pub fn observe(session: &mut Session, wanted: &[Wanted], cancel: &Cancel) -> Result<Horizon> {
+        let stamped: Vec<_> = wanted
+            .iter()
+            .filter_map(|&(relation, options)| Some((relation, options.watermark.as_ref()?, options)))
+            .collect();
+        if stamped.is_empty() {
+            return Ok(Horizon::default());
+        }
         // A standby can't see the primary's open transactions.
         if session.query_one("SELECT pg_is_in_recovery()", &[])?.get(0) {
             return Ok(Horizon::default());
         }
         let mut largest = HashMap::new();
-        for relation in relations {
+        for &(relation, column, options) in &stamped {
+            // One stamp can't serve two columns or filters. With none, their marks stay where they are.
+            if stamped
+                .iter()
+                .any(|other| other.0.oid == relation.oid && (other.1, &other.2.filter) != (column, &options.filter))
+            {
+                continue;
+            }
             session.begin("")?;
             match largest_stamp(session, relation, column, options) {
                 Ok(found) => largest.extend(found.map(|stamp| (relation.oid, stamp))),
@@ -107,7 +116,8 @@ impl Horizon {
             }
             session.execute("ROLLBACK")?;
         }
-        let depends_on_it = options.keeps_rows() || relations.iter().any(|relation| !relation.stores_rows());
+        let depends_on_it =
+            stamped.iter().any(|(relation, _, options)| options.keeps_rows() || !relation.stores_rows());
         let deadline = Instant::now() + if depends_on_it && !largest.is_empty() { PATIENCE } else { Duration::ZERO };
         let mut open = OpenTransactions::list(session)?;
         let mut wait = open.remaining(&Wait::Running(open.running.clone()));

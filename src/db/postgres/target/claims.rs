@@ -51,6 +51,15 @@ impl Claims {
         Ok(is_ours.then(|| Claim { claims: self, key, losses: holder.losses }))
     }
 
+    /// Hands the connection back, once every claim is dropped.
+    pub fn close(&self, sessions: &Sessions) {
+        if let Some(mut session) = self.0.lock().session.take()
+            && session.end("ROLLBACK").is_ok()
+        {
+            sessions.give_back(session);
+        }
+    }
+
     pub fn claim(&self, sessions: &Sessions, table: &TableName) -> Result<Claim<'_>> {
         let started = Instant::now();
         while started.elapsed() < WAIT {

@@ -140,8 +140,11 @@ impl Definition {
 
     /// A digest of what decant decides when it creates a table. While that stands, the table follows the source.
     pub fn signature(&self) -> String {
-        let columns: Vec<_> =
-            self.columns.iter().map(|column| (&column.name, &column.data_type, column.not_null)).collect();
+        let columns: Vec<_> = self
+            .columns
+            .iter()
+            .map(|column| (&column.name, &column.data_type, &column.collation, column.not_null))
+            .collect();
         short_digest(&serde_json::to_string(&(columns, self.primary_key())).expect("plain data"))
     }
 }

@@ -11,7 +11,7 @@ use super::{indexes, join};
 use crate::config::{Block, Templates};
 use crate::contract::{LoadSpec, Method};
 use crate::db::refusals;
-use crate::model::{Column, Result, TableName, quote_ident};
+use crate::model::{Column, Error, Result, TableName, quote_ident};
 
 const CREATE_TABLE: Block = Block("POSTGRES_CREATE_TABLE");
 
@@ -70,6 +70,7 @@ impl Design {
         let mut stays = match old {
             None => None,
             Some(_) if spec.method != Method::Replace => Some("its rows are merged".to_owned()),
+            Some(_) if spec.has_actions() => Some("an action works on it".to_owned()),
             Some(old) => {
                 let edited = [TRUNCATE_TABLE, INSERT_STAGED].into_iter().find(|block| templates.is_edited(*block));
                 let in_the_way = is_ours.then(|| column_in_the_way(old, &wanted)).flatten();
@@ -83,6 +84,18 @@ impl Design {
         }
         if spec.method == Method::InsertUnseen && spec.watermark.is_none() {
             return Err(refusals::no_watermark());
+        }
+        let old_key = old.filter(|_| is_ours && stays.is_some()).map_or(&[][..], Definition::primary_key);
+        if let Some(why) = stays
+            .as_ref()
+            .filter(|_| !old_key.is_empty() && !spec.primary_key.iter().all(|name| old_key.contains(name)))
+        {
+            let (old, new) = (old_key.join(", "), spec.primary_key.join(", "));
+            return Err(Error::refused(format!(
+                "the primary key is now ({new}), and {} keeps ({old}), as {why}",
+                spec.target
+            ))
+            .with_hint("change the table's primary key in the target, or drop the table for decant to create it"));
         }
         let own_value = match spec.method == Method::Replace && !spec.may_discard {
             true => find_own_value(session, &table, &mapping, &standing)?,
@@ -165,7 +178,9 @@ fn follow_source(session: &mut Session, spec: &LoadSpec, old: Option<&Definition
             data_type: data_type.clone(),
             ..Default::default()
         };
-        let kept = old.and_then(|old| old.column(&column.name)).filter(|kept| kept.data_type == data_type);
+        let kept = old
+            .and_then(|old| old.column(&column.name))
+            .filter(|kept| (&kept.data_type, &kept.collation) == (&data_type, &fresh().collation));
         ColumnDefinition { not_null: ours.not_null, ..kept.cloned().unwrap_or_else(fresh) }
     };
     Ok(spec.columns.iter().zip(known).map(column).collect())
@@ -210,11 +225,17 @@ fn find_own_value(
     standing: &Standing,
 ) -> Result<Option<(String, String)>> {
     let loaded = standing.published().map_or(&[][..], |published| &published.loaded.columns);
-    for column in mapping.left_blank().filter(|column| loaded.iter().all(|old| old.name != column.name)) {
+    for column in mapping
+        .others
+        .iter()
+        .filter(|column| column.identity.is_empty() && loaded.iter().all(|old| old.name != column.name))
+    {
+        let Some(untouched) = refusals::untouched_value(column.default.as_deref()) else { continue };
         let sql = format!(
-            "SELECT left({0}::text, 40) FROM {1} WHERE num_nulls({0}) = 0 LIMIT 1",
+            "SELECT coalesce(left({0}::text, 40), 'NULL') FROM {1} WHERE {0}::text IS DISTINCT FROM ({untouched})::{2}::text LIMIT 1",
             quote_ident(&column.name),
-            table.sql()
+            table.sql(),
+            column.data_type
         );
         if let Some(row) = session.query(&sql, &[])?.pop() {
             return Ok(Some((column.name.clone(), row.get(0))));

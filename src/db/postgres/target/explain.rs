@@ -1,10 +1,12 @@
 //! What a load is about to do, in words and in SQL.
 
+use super::design::Design;
 use super::fill::{Fill, Writing};
-use super::load::{ANALYZE_TABLE, PgLoad};
+use super::load::{ANALYZE_TABLE, CREATE_SCHEMA, PgLoad};
 use super::{indexes, name_list};
-use crate::contract::{LoadPlan, Method};
-use crate::model::{Analyze, IndexKind, Result};
+use crate::config::Templates;
+use crate::contract::{LoadPlan, LoadSpec, Method};
+use crate::model::{IndexKind, Result, quote_ident};
 
 pub fn plan(load: &PgLoad) -> Result<LoadPlan> {
     let PgLoad { spec, design, staging, target, .. } = load;
@@ -32,7 +34,7 @@ pub fn plan(load: &PgLoad) -> Result<LoadPlan> {
             indexes::create_statement(&target.templates, index, built_on, &name)
         }));
     }
-    let analyzes = spec.analyze == Analyze::Always || spec.analyze == Analyze::Auto && spec.method == Method::Replace;
+    let analyzes = spec.analyze.is_due(spec.method == Method::Replace, 0, 0);
     builds.extend(analyzes.then(|| target.templates.render(ANALYZE_TABLE, &[("TABLE", &built_on.sql())])));
 
     let (Some(why), Some(old)) = (&design.stays, design.old()) else {
@@ -63,7 +65,24 @@ pub fn plan(load: &PgLoad) -> Result<LoadPlan> {
     let (matched, insert) = fill.writes(&staging.rows.sql());
     plan.sql.extend(design.adjustments.iter().map(|action| format!("ALTER TABLE {} {action}", design.table.sql())));
     plan.sql.extend(
-        fill.refills().then(|| fill.truncate_statement()).into_iter().chain(matched).chain([insert]).chain(builds),
+        (fill.refills() && spec.truncation.is_none())
+            .then(|| fill.truncate_statement())
+            .into_iter()
+            .chain(matched)
+            .chain([insert])
+            .chain(builds),
     );
     Ok(plan)
+}
+
+/// The statements that create a new table with its indexes.
+pub fn definition(templates: &Templates, spec: &LoadSpec, design: &Design) -> Vec<String> {
+    let table = &design.table;
+    let indexes = design.indexes.iter().flat_map(|index| {
+        [indexes::create_statement(templates, index, table, &index.name)]
+            .into_iter()
+            .chain(index.attach(table, &index.name))
+    });
+    let schema = templates.render(CREATE_SCHEMA, &[("SCHEMA", &quote_ident(&table.schema))]);
+    [schema].into_iter().chain(design.create(templates, spec, table, &design.columns)).chain(indexes).collect()
 }

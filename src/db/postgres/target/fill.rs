@@ -2,6 +2,8 @@
 //!
 //! In each, `t` is a row of the table and `s` a staged one.
 
+use tokio_postgres::error::SqlState;
+
 use super::definition::{Definition, Referrer};
 use super::keys::span;
 use super::load::PgLoad;
@@ -53,20 +55,18 @@ impl<'a> Fill<'a> {
     pub fn new(load: &'a PgLoad<'a>, definition: &'a Definition, mapping: Mapping) -> Result<Fill<'a>> {
         let (spec, mut key) = (&load.spec, load.spec.key.clone());
         let replaces = matches!(spec.method, Method::Replace | Method::InsertAll);
-        if let Some(first) = definition.referrers.first().filter(|_| replaces) {
-            let referred =
-                |referrer: &Referrer| referrer.columns.iter().map(|(_, ours)| ours.clone()).collect::<Vec<_>>();
-            let is_copied = referred(first).iter().all(|name| spec.columns.iter().any(|column| column.name == *name));
-            let is_the_only_one = definition.referrers.iter().all(|other| referred(other) == referred(first));
-            if is_copied && (key.is_empty() || is_the_only_one && spec.method == Method::Replace) {
-                key = referred(first);
-            } else if key.is_empty() {
-                return Err(Error::refused(format!(
+        if let Some(first) = definition.referrers.first().filter(|_| replaces && key.is_empty()) {
+            let referred = first.columns.iter().map(|(_, ours)| ours.clone()).collect();
+            let is_copied = |names: &Vec<String>| {
+                !names.is_empty() && names.iter().all(|name| spec.columns.iter().any(|column| column.name == *name))
+            };
+            key = [definition.primary_key().to_vec(), referred].into_iter().find(is_copied).ok_or_else(|| {
+                Error::refused(format!(
                     "{} refers to rows of {} that the copied columns don't identify",
                     first.table, spec.target
                 ))
-                .with_hint("name the columns that tell rows apart with --key"));
-            }
+                .with_hint("name the columns that tell rows apart with --key")
+            })?;
         }
         let writing = match spec.method {
             Method::Upsert { .. } => Writing::Update,
@@ -90,11 +90,6 @@ impl<'a> Fill<'a> {
         self.load.spec.method == Method::Replace && self.writing == Writing::InsertAll
     }
 
-    /// Whether deleting a row and inserting it again is the same as updating it.
-    pub fn may_reinsert(&self) -> bool {
-        self.definition.referrers.is_empty() && !self.definition.has_triggers && self.mapping.others.is_empty()
-    }
-
     /// Without statistics, the planner takes staging to have 200 keys. It also overrates the cost of using an index.
     pub fn help_the_planner(&self, session: &mut Session) -> Result<()> {
         if self.writing == Writing::InsertAll {
@@ -109,21 +104,26 @@ impl<'a> Fill<'a> {
         ))
     }
 
+    /// For staged rows that are converted to the table's types.
     pub fn same_key(&self) -> String {
         join(self.key.iter().map(|name| format!("t.{0} = s.{0}", quote_ident(name))), " AND ")
     }
 
-    pub fn key_exists(&self) -> String {
-        self.load.target.templates.render(KEY_EXISTS, &[("TABLE", &self.table), ("SAME_KEY", &self.same_key())])
+    /// For staged rows or keys as they were sent, which may not fit those types.
+    pub fn same_key_as_sent(&self) -> String {
+        join(
+            self.key.iter().map(|name| format!("{} = s.{}", self.mapping.comparable(name), quote_ident(name))),
+            " AND ",
+        )
+    }
+
+    pub fn key_exists(&self, same_key: &str) -> String {
+        self.load.target.templates.render(KEY_EXISTS, &[("TABLE", &self.table), ("SAME_KEY", same_key)])
     }
 
     /// The condition that `rows`, which are staged rows or keys, lack the key of `t`.
     fn is_not_among(&self, rows: &str) -> String {
-        format!(
-            "NOT EXISTS (SELECT FROM {} AS s WHERE {})",
-            self.mapping.comparable(&self.key, "", rows),
-            self.same_key()
-        )
+        format!("NOT EXISTS (SELECT FROM {rows} AS s WHERE {})", self.same_key_as_sent())
     }
 
     /// The condition for the rows to delete, if there may be any.
@@ -196,20 +196,20 @@ impl<'a> Fill<'a> {
             return Ok(());
         };
         let (names, name) = (spec.identifying_columns(), quote_ident(watermark));
-        let stamps = self.mapping.comparable(std::slice::from_ref(watermark), "", staging);
+        let stamp = self.mapping.comparable(watermark);
         session.execute(&format!(
             "DELETE FROM {staging} WHERE ctid IN (SELECT place FROM \
              (SELECT ctid AS place, {0} AS digest, row_number() OVER (PARTITION BY {0}) AS copy FROM {staging}) AS s JOIN \
-             (SELECT {1} AS digest, count(*) AS copies FROM {table} \
-             WHERE {name} >= (SELECT {name} FROM {stamps} AS s ORDER BY 1 LIMIT 1) OR {name} IS NULL GROUP BY 1) AS t \
+             (SELECT {1} AS digest, count(*) AS copies FROM {table} AS t \
+             WHERE {stamp} >= (SELECT {name} FROM {staging} AS s ORDER BY 1 LIMIT 1) OR {name} IS NULL GROUP BY 1) AS t \
              USING (digest) WHERE copy <= copies)",
             staged_digest(&spec.columns, &names),
             self.mapping.digest(&names),
         ))
     }
 
-    /// The statement for those of the staged `rows` that the table has, if there is one, and the one that inserts.
-    pub fn writes(&self, rows: &str) -> (Option<String>, String) {
+    /// The quoted columns that an update sets, and the condition that a row differs in them.
+    fn updated_columns(&self) -> (Vec<String>, String) {
         let updatable = self.mapping.stored().filter(|column| column.identity != "a");
         // Keys that are equal can still differ, as 1.0 and 1.00 do.
         let values: Vec<_> = updatable
@@ -218,13 +218,20 @@ impl<'a> Fill<'a> {
             .collect();
         let row =
             |side: &str| format!("ROW({})::record", join(values.iter().map(|name| format!("{side}.{name}")), ", "));
+        let differs = format!("{} *<> {}", row("t"), row("s"));
+        (values, differs)
+    }
+
+    /// The statement for those of the staged `rows` that the table has, if there is one, and the one that inserts.
+    pub fn writes(&self, rows: &str) -> (Option<String>, String) {
+        let (values, differs) = self.updated_columns();
         let tags = [
             ("TABLE", &*self.table),
             ("STAGING", &self.mapping.converted(rows)),
             ("COLUMNS", &self.mapping.column_list()),
             ("SAME_KEY", &self.same_key()),
-            ("KEY_EXISTS", &self.key_exists()),
-            ("DIFFERS", &format!("{} *<> {}", row("t"), row("s"))),
+            ("KEY_EXISTS", &self.key_exists(&self.same_key())),
+            ("DIFFERS", &differs),
             ("ASSIGNMENTS", &join(values.iter().map(|name| format!("{name} = s.{name}")), ", ")),
         ];
         let render = |block| self.load.target.templates.render(block, &tags);
@@ -251,7 +258,20 @@ impl<'a> Fill<'a> {
                 updated: matched.map_or(Ok(0), |sql| session.write(&sql))?,
             });
         }
+        let differing = format!(
+            "SELECT count(*) FROM {} AS t, {} AS s WHERE {} AND {}",
+            self.table,
+            self.mapping.converted(rows),
+            self.same_key(),
+            self.updated_columns().1
+        );
+        let due = if matched.is_some() && self.definition.has_triggers { session.count(&differing)? } else { 0 };
         let updated = matched.map_or(Ok(0), |sql| session.write(&sql))?;
+        if updated < due {
+            return Err(
+                Error::database("a trigger or rule skipped its update").with_sqlstate(SqlState::RAISE_EXCEPTION.code())
+            );
+        }
         let inserted =
             session.write(&insert)?.saturating_sub(if self.writing == Writing::Reinsert { updated } else { 0 });
         Ok(Written { inserted, updated })

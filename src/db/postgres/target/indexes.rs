@@ -3,9 +3,10 @@
 use parking_lot::{Condvar, Mutex};
 use tokio_postgres::types::Type;
 
-use super::definition::{IndexDefinition, KeyConstraint};
+use super::definition::{IndexDefinition, KeyConstraint, drop_constraint};
 use super::design::Standing;
 use super::session::Session;
+use super::sessions::{LONG_PATIENCE, exclusively};
 use super::{PgTarget, quote_literal};
 use crate::config::{Block, Templates};
 use crate::contract::LoadSpec;
@@ -118,7 +119,11 @@ pub fn create_statement(templates: &Templates, index: &IndexDefinition, table: &
 
 pub fn drop_statement(templates: &Templates, index: &IndexDefinition, table: &TableName) -> String {
     let name = TableName { schema: table.schema.clone(), name: index.name.clone() };
-    templates.render(DROP_INDEX, &[("INDEX", &name.sql())])
+    if index.constraint.is_some() {
+        drop_constraint(&index.name, table)
+    } else {
+        templates.render(DROP_INDEX, &[("INDEX", &name.sql())])
+    }
 }
 
 /// Builds an index on the table itself, with all that belongs to it.
@@ -129,11 +134,9 @@ pub fn create_in_place(
     table: &TableName,
 ) -> Result<()> {
     let create = create_statement(templates, index, table, &index.name);
-    [create]
-        .into_iter()
-        .chain(index.attach(table, &index.name))
-        .chain(index.finish(table))
-        .try_for_each(|sql| session.execute(&sql))
+    session.execute(&create)?;
+    let rest = super::join(index.attach(table, &index.name).into_iter().chain(index.finish(table)), ";");
+    exclusively(session, LONG_PATIENCE, |session| session.execute(&rest))
 }
 
 /// The builds that are running in one store.

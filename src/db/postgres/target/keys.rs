@@ -38,15 +38,24 @@ impl Fill<'_> {
 
     /// The keys of the staged rows that the table lacks, to stand after FROM.
     fn new_keys(&self) -> String {
-        format!(
-            "{} AS s WHERE NOT EXISTS ({})",
-            self.mapping.comparable(&self.key, "", &self.staging),
-            self.key_exists()
-        )
+        format!("{} AS s WHERE NOT EXISTS ({})", self.staging, self.key_exists(&self.same_key_as_sent()))
     }
 
     pub fn count_new(&self, session: &mut Session) -> Result<u64> {
         session.count(&format!("SELECT count(*) FROM {}", self.new_keys()))
+    }
+
+    pub fn count_differing(&self, session: &mut Session) -> Result<u64> {
+        let names = self.load.spec.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>();
+        session.count(&format!(
+            "SELECT count(*) FROM (SELECT *, {} AS _decant_digest FROM {}) AS s \
+             WHERE NOT EXISTS (SELECT FROM {} AS t WHERE {} AND {} = _decant_digest)",
+            staged_digest(&self.load.spec.columns, &names),
+            self.staging,
+            self.table,
+            self.same_key_as_sent(),
+            self.mapping.digest(&names)
+        ))
     }
 
     pub fn count_ranges(&self, session: &mut Session, in_source: &RangeCounts) -> Result<HashMap<i64, u64>> {
@@ -82,12 +91,12 @@ impl Fill<'_> {
     }
 
     pub fn missing_keys(&self, session: &mut Session, most: usize) -> Result<Vec<KeyId>> {
-        let id = format!(", {} AS _decant_id", staged_digest(&self.load.spec.columns, &self.key));
         let sql = format!(
-            "SELECT _decant_id FROM {} AS s WHERE NOT EXISTS ({}) AND NOT EXISTS (SELECT FROM {} AS t WHERE {}) LIMIT {most}",
-            self.mapping.comparable(&self.key, &id, &self.load.staging.keys.sql()),
-            self.key_exists(),
-            self.mapping.comparable(&self.key, "", &self.staging),
+            "SELECT {} FROM {} AS s WHERE NOT EXISTS ({}) AND NOT EXISTS (SELECT FROM {} AS t WHERE {}) LIMIT {most}",
+            staged_digest(&self.load.spec.columns, &self.key),
+            self.load.staging.keys.sql(),
+            self.key_exists(&self.same_key_as_sent()),
+            self.staging,
             self.same_key()
         );
         session.query(&sql, &[])?.iter().map(|row| row.get::<_, String>(0).try_into()).collect()

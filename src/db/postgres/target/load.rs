@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio_postgres::types::Type;
 
 use super::claims::Claim;
-use super::definition::IndexDefinition;
+use super::definition::{Definition, IndexDefinition};
 use super::design::Design;
 use super::fill::Fill;
 use super::session::Session;
@@ -20,7 +20,7 @@ use crate::contract::{BadKey, ChunkSink, ChunkStream, Load, LoadSpec, RangeCount
 use crate::db::postgres::digests;
 use crate::model::{Error, ErrorKind, IndexKind, KeyId, Receipt, Result, Step, TableName, quote_ident, short_digest};
 
-const CREATE_SCHEMA: Block = Block("POSTGRES_CREATE_SCHEMA");
+pub const CREATE_SCHEMA: Block = Block("POSTGRES_CREATE_SCHEMA");
 pub const ANALYZE_TABLE: Block = Block("POSTGRES_ANALYZE_TABLE");
 
 pub struct PgLoad<'a> {
@@ -146,17 +146,20 @@ impl<'a> PgLoad<'a> {
 
     fn build_remaining(&self, kind: IndexKind) -> Result<bool> {
         let (remaining, table) = (self.remaining.lock(), &self.design.table);
-        let due: Vec<_> =
+        let mut due: Vec<_> =
             remaining.indexes.iter().filter(|index| indexes::kind_of(index, &self.spec) == kind).collect();
         if due.is_empty() {
             return Ok(false);
         }
+        // An action may have built some.
+        let now = self.target.sessions.transaction(|session| Definition::require(session, table))?;
+        due.retain(|index| now.indexes.iter().all(|standing| standing.name != index.name));
         let outcomes = self.target.build(&due, table, &self.spec.indexes, |index| index.name.clone())?;
         let built: Vec<_> =
             due.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()).map(|(index, _)| index).collect();
         self.target.sessions.transaction(|session| {
             built.iter().flat_map(|index| index.finish(table)).try_for_each(|sql| session.execute(&sql))?;
-            let mut saved = self.state(session).saved()?;
+            let mut saved = self.state(session).saved()?.missing_from(&now);
             saved.indexes.retain(|saved| built.iter().all(|index| index.name != saved.name));
             self.state(session).save(&saved)
         })?;
@@ -232,6 +235,21 @@ impl Load for PgLoad<'_> {
 
     fn rows_after_merge(&self) -> Result<u64> {
         self.about_merge(|session, fill| Ok(self.design.standing.rows + fill.count_new(session)?))
+    }
+
+    fn rows_that_differ(&self) -> Result<u64> {
+        self.about_merge(|session, fill| fill.count_differing(session))
+    }
+
+    fn save_indexes(&self) -> Result<()> {
+        let Some(old) = self.design.old() else { return Ok(()) };
+        self.target.sessions.transaction(|session| {
+            let mut saved = self.state(session).saved()?.missing_from(old);
+            saved.indexes.extend(
+                old.indexes.iter().filter(|index| self.spec.indexes.dropped_by_action.contains(&index.name)).cloned(),
+            );
+            self.state(session).save(&saved)
+        })
     }
 
     fn count_ranges(&self, in_source: &RangeCounts) -> Result<HashMap<i64, u64>> {

@@ -123,15 +123,15 @@ impl Pair {
         format!("CASE WHEN 1 / ({same})::integer = 1 THEN {cast} END")
     }
 
-    /// The staged value in a form that can be compared with the table's, also if it doesn't fit.
+    /// The value of `t`, the table's row, in a form that can be compared with a staged one, also if that doesn't fit.
     fn comparable(&self) -> String {
-        let types = [&*self.ours.base, &*self.theirs.base];
+        let (value, types) = (format!("t.{}", self.name()), [&*self.ours.base, &*self.theirs.base]);
         let compares = |ty: &&str| WHOLE_NUMBERS.contains(ty) || *ty == "numeric";
         let is_plain_text = |ty: &&str| STRINGS[..2].contains(ty);
         if types[0] == types[1] || types.iter().all(compares) || types.iter().all(is_plain_text) {
-            self.name()
+            value
         } else {
-            self.cast()
+            self.back(&value)
         }
     }
 }
@@ -190,10 +190,9 @@ impl Mapping {
         format!("(SELECT {} FROM {rows} AS staged)", join(columns, ", "))
     }
 
-    /// Some columns of the staged `rows`, fit to compare with the table's, and then `more`. Both stand after FROM.
-    pub fn comparable(&self, names: &[String], more: &str, rows: &str) -> String {
-        let columns = self.named(names).map(|pair| format!("{} AS {}", pair.comparable(), pair.name()));
-        format!("(SELECT {}{more} FROM {rows} AS staged)", join(columns, ", "))
+    /// This column of `t`, the table's row, fit to compare with a staged value.
+    pub fn comparable(&self, name: &String) -> String {
+        self.named(std::slice::from_ref(name)).map(Pair::comparable).collect()
     }
 
     /// The MD5 of these columns of the table, which is the source's for the same values.

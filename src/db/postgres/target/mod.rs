@@ -1,6 +1,7 @@
 //! PostgreSQL as a target.
 
 mod claims;
+mod console;
 mod definition;
 mod design;
 mod digests;
@@ -20,6 +21,7 @@ mod store;
 mod swap;
 mod transaction;
 
+pub use console::PgConsole;
 pub use store::{PgStore, PgTarget};
 
 use super::{error, quote_literal, session};

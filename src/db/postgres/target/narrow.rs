@@ -26,8 +26,6 @@ pub fn is_about_data(error: &Error) -> bool {
 pub struct Narrowed {
     pub written: Written,
     pub rejects: Vec<Reject>,
-    /// The rows that were written, to stand after FROM.
-    pub good_rows: String,
 }
 
 struct Narrowing<'a> {
@@ -39,30 +37,49 @@ struct Narrowing<'a> {
     refused: Vec<(u64, Error)>,
     /// Rows that may do once others are in: those that refer to their own table, or take over a unique value.
     waiting: Vec<(u64, Error)>,
+    /// Whether a whole array waits where one of its rows must, which spares halving it down to that row.
+    is_coarse: bool,
 }
 
 /// Writes the staged rows that the table takes. Fails if it refuses more than the spec allows.
 pub fn write_row_by_row(session: &mut Session, fill: &Fill) -> Result<Narrowed> {
-    let (spec, numbered) = (&fill.load.spec, format!("pg_temp._decant_numbered_{}", fill.definition.oid));
+    let (spec, numbered) = (&fill.load.spec, format!("_decant._decant_staging_numbered_{}", fill.definition.oid));
     let order = if spec.key.is_empty() {
         format!("ROW({})::text", name_list(spec.identifying_columns()))
     } else {
         name_list(&spec.key)
     };
     let rows = session.write(&format!(
-        "CREATE TEMPORARY TABLE {numbered} ON COMMIT DROP AS SELECT row_number() OVER (ORDER BY {order}) AS _decant_row, * FROM {}",
+        "CREATE UNLOGGED TABLE {numbered} AS SELECT row_number() OVER (ORDER BY {order}) AS _decant_row, * FROM {}",
         fill.load.staging.rows.sql()
     ))?;
     session.execute(&format!("CREATE INDEX ON {numbered} (_decant_row); ANALYZE {numbered}"))?;
-    let mut narrowing =
-        Narrowing { session, fill, numbered, written: Written::default(), refused: Vec::new(), waiting: Vec::new() };
+    let mut narrowing = Narrowing {
+        session,
+        fill,
+        numbered,
+        written: Written::default(),
+        refused: Vec::new(),
+        waiting: Vec::new(),
+        is_coarse: fill.definition.refers_to_itself(),
+    };
     for first in (1..=rows).step_by(ARRAY_ROWS) {
         narrowing.write(&(first..=rows).take(ARRAY_ROWS).collect::<Vec<_>>())?;
     }
-    while !narrowing.waiting.is_empty() && !narrowing.is_hopeless() {
-        let again: Vec<_> = narrowing.waiting.drain(..).rev().map(|(row, _)| row).collect();
+    let mut was_coarse = narrowing.is_coarse;
+    while !narrowing.waiting.is_empty() && (was_coarse || !narrowing.is_hopeless()) {
+        let mut again: Vec<_> = narrowing.waiting.drain(..).map(|(row, _)| row).collect();
+        // Each round goes the other way, except that the first with single rows goes in the key's order.
+        if was_coarse && !narrowing.is_coarse {
+            again.sort_unstable()
+        } else {
+            again.reverse()
+        }
+        was_coarse = narrowing.is_coarse;
         narrowing.write(&again)?;
-        if narrowing.waiting.len() == again.len() {
+        if narrowing.waiting.len() == again.len() && !std::mem::take(&mut narrowing.is_coarse)
+            || narrowing.refused.len() > narrowing.limit()
+        {
             break;
         }
     }
@@ -75,7 +92,7 @@ impl Narrowing<'_> {
     }
 
     fn is_hopeless(&self) -> bool {
-        self.refused.len() > self.limit() || self.waiting.len() > self.limit() + MOST_WAITING
+        self.refused.len() > self.limit() || !self.is_coarse && self.waiting.len() > self.limit() + MOST_WAITING
     }
 
     fn select(&self, rows: &[u64]) -> String {
@@ -99,6 +116,13 @@ impl Narrowing<'_> {
                 self.written.updated += updated;
             }
             (Err(error), _) if !is_about_data(&error) => return Err(error),
+            (Err(error), _)
+                if self.is_coarse
+                    && self.may_pass_later(&error)
+                    && has_state(&error, &SqlState::FOREIGN_KEY_VIOLATION) =>
+            {
+                self.waiting.extend(rows.iter().map(|&row| (row, Error::database(""))));
+            }
             (Err(error), &[row]) if self.may_pass_later(&error) => self.waiting.push((row, error)),
             (Err(error), &[row]) => self.refused.push((row, error)),
             (Err(_), _) => rows.chunks(rows.len().div_ceil(2)).try_for_each(|half| self.write(half))?,
@@ -113,13 +137,17 @@ impl Narrowing<'_> {
 
     fn finish(mut self) -> Result<Narrowed> {
         let mut refused = std::mem::take(&mut self.refused);
-        refused.append(&mut self.waiting);
+        if refused.len() <= self.limit() {
+            refused.append(&mut self.waiting);
+        }
         refused.truncate(self.limit() + 1);
         let rejects = refused.iter().map(|(row, error)| self.describe(*row, error)).collect::<Result<Vec<_>>>()?;
         Reject::check_limit(&rejects, self.limit() as u64)?;
         let numbers = join(refused.iter().map(|(row, _)| row.to_string()), ",");
         let good_rows = format!("(SELECT * FROM {} WHERE _decant_row <> ALL ('{{{numbers}}}'))", self.numbered);
-        Ok(Narrowed { written: self.written, rejects, good_rows })
+        self.fill.check_computed(self.session, &good_rows)?;
+        self.session.execute(&format!("DROP TABLE {}", self.numbered))?;
+        Ok(Narrowed { written: self.written, rejects })
     }
 
     fn describe(&mut self, row: u64, error: &Error) -> Result<Reject> {

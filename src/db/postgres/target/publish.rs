@@ -11,12 +11,16 @@ use super::transaction::{Manner, Member, Outcome, write_all};
 use crate::contract::{Applied, Commit};
 use crate::model::{ErrorKind, Result};
 
-pub fn publish(loads: &[(&PgLoad, &Commit)], together: bool) -> Result<Vec<Applied>> {
+pub fn publish(loads: &[(&PgLoad, &Commit)]) -> Result<Vec<Applied>> {
     let order = parents_first(&loads.iter().map(|(load, _)| load.design.old()).collect::<Vec<_>>());
     let members: Vec<_> = order.iter().map(|&index| Member { load: loads[index].0, commit: loads[index].1 }).collect();
     let mut notes = vec![Vec::new(); members.len()];
-    let outcomes = try_manners(&members, together, &mut notes).map_err(|mut error| {
-        for (member, _) in members.iter().zip(&notes).filter(|(_, notes)| !notes.is_empty()) {
+    let outcomes = try_manners(&members, &mut notes).map_err(|mut error| {
+        for (member, _) in members
+            .iter()
+            .zip(&notes)
+            .filter(|(member, notes)| !notes.is_empty() || !member.load.spec.indexes.by_action.is_empty())
+        {
             if let Err(also) = member.load.put_back() {
                 error = error.with_hint(format!(
                     "some indexes or constraints are saved for the next run to put back, as {also}"
@@ -34,8 +38,8 @@ pub fn publish(loads: &[(&PgLoad, &Commit)], together: bool) -> Result<Vec<Appli
 }
 
 /// `notes` gets, for each member, what was set aside.
-fn try_manners(members: &[Member], together: bool, notes: &mut [Vec<String>]) -> Result<Vec<Outcome>> {
-    let (mut manner, mut why_not) = first_manner(members, together)?;
+fn try_manners(members: &[Member], notes: &mut [Vec<String>]) -> Result<Vec<Outcome>> {
+    let (mut manner, mut why_not) = first_manner(members)?;
     loop {
         for (place, Member { load, .. }) in members.iter().enumerate() {
             load.check_claim()?;
@@ -43,7 +47,7 @@ fn try_manners(members: &[Member], together: bool, notes: &mut [Vec<String>]) ->
                 let later: Vec<_> =
                     members[place + 1..].iter().filter_map(|member| Some(member.load.design.old()?.oid)).collect();
                 load.adjust()?;
-                notes[place].extend(load.set_aside(&later, manner == Manner::RowByRow)?);
+                notes[place].extend(load.set_aside(&later, manner)?);
                 notes[place].dedup();
             }
         }
@@ -69,16 +73,15 @@ fn try_manners(members: &[Member], together: bool, notes: &mut [Vec<String>]) ->
 }
 
 /// With the reason, if a table that was to be swapped isn't.
-fn first_manner(members: &[Member], together: bool) -> Result<(Manner, String)> {
+fn first_manner(members: &[Member]) -> Result<(Manner, String)> {
     let candidates: Vec<_> =
         members.iter().map(|member| member.load).filter(|load| load.staging.candidate.is_some()).collect();
     let not = |manner, why: &str| Ok((manner, why.to_owned()));
     if candidates.iter().any(|load| load.candidate.lock().has_bad_rows) {
         return not(Manner::RowByRow, "some rows don't fit it");
     }
-    // A snapshot from just before the commit shows a swapped table's new rows, and a merged one's old rows.
-    if candidates.is_empty() || together && candidates.len() < members.len() {
-        return not(Manner::Fill, "it goes together with a table that is not swapped");
+    if candidates.is_empty() {
+        return not(Manner::Fill, "");
     }
     for load in candidates {
         if !load.outwait_older_snapshots()? {

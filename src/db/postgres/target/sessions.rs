@@ -1,5 +1,6 @@
 //! The target's connections. All work is done in transactions, which is what a pooler needs.
 
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -19,42 +20,64 @@ pub const LONG_PATIENCE: Duration = Duration::from_secs(60);
 /// So that the server stops a long statement of a killed run. Not every platform has it.
 const WATCH_CLIENT: &str = "SET LOCAL client_connection_check_interval = '500ms'";
 
+/// The connections to one database that nothing is using.
+#[derive(Default)]
+pub struct Idle {
+    sessions: Mutex<Vec<Session>>,
+    /// What each transaction starts with, once the server has been asked what it knows.
+    setup: OnceLock<String>,
+}
+
+impl Idle {
+    pub fn close(&self) {
+        self.sessions.lock().clear();
+    }
+}
+
+#[derive(Clone)]
 pub struct Sessions {
-    server: Server,
-    stall_timeout: Duration,
+    pub server: Server,
+    pub stall_timeout: Duration,
     pub cancel: Cancel,
-    setup: String,
-    idle: Mutex<Vec<Session>>,
+    pub idle: Arc<Idle>,
 }
 
 impl Sessions {
-    pub fn connect(server: &Server, stall_timeout: Duration, cancel: &Cancel) -> Result<Sessions> {
-        let mut first = Session::connect(server, stall_timeout, cancel)?;
-        let mut setup = format!("{LOCK_WAIT}; SET LOCAL row_security = off; SET LOCAL client_min_messages = error");
-        if first.begin_writing(WATCH_CLIENT).is_ok() {
-            setup = format!("{setup}; {WATCH_CLIENT}");
-        }
-        first.end("ROLLBACK")?;
-        Ok(Sessions { server: server.clone(), stall_timeout, cancel: cancel.clone(), setup, idle: vec![first].into() })
-    }
-
     /// Connections that a cancellation doesn't stop, for putting things back.
     pub fn despite_cancel(&self) -> Sessions {
-        let (server, setup) = (self.server.clone(), self.setup.clone());
-        Sessions { server, setup, cancel: Cancel::default(), idle: Mutex::default(), ..*self }
+        Sessions { cancel: Cancel::default(), ..self.clone() }
+    }
+
+    /// A connection on which `first` has run. The server may have closed an idle one.
+    pub fn take(&self, first: impl Fn(&mut Session) -> Result<()>) -> Result<Session> {
+        let idle = self.idle.sessions.lock().pop();
+        if let Some(mut session) = idle {
+            session.reassign(self.stall_timeout, &self.cancel);
+            if first(&mut session).is_ok() {
+                return Ok(session);
+            }
+        }
+        let mut session = Session::connect(&self.server, self.stall_timeout, &self.cancel)?;
+        first(&mut session).map(|()| session)
+    }
+
+    /// `session` must be outside a transaction.
+    pub fn give_back(&self, session: Session) {
+        self.idle.sessions.lock().push(session);
     }
 
     /// A connection in a new transaction.
     pub fn begin(&self) -> Result<Session> {
-        let idle = self.idle.lock().pop();
-        // The server may have closed an idle connection.
-        if let Some(mut session) = idle
-            && session.begin_writing(&self.setup).is_ok()
-        {
-            return Ok(session);
-        }
-        let mut session = Session::connect(&self.server, self.stall_timeout, &self.cancel)?;
-        session.begin_writing(&self.setup).map(|()| session)
+        self.take(|session| {
+            if self.idle.setup.get().is_none() {
+                let watch = if session.begin_writing(WATCH_CLIENT).is_ok() { WATCH_CLIENT } else { "" };
+                session.end("ROLLBACK")?;
+                self.idle.setup.get_or_init(|| {
+                    format!("{LOCK_WAIT}; SET LOCAL row_security = off; SET LOCAL client_min_messages = error; {watch}")
+                });
+            }
+            session.begin_writing(self.idle.setup.wait())
+        })
     }
 
     /// Runs `work` and commits. An error rolls it back.
@@ -62,7 +85,7 @@ impl Sessions {
         let mut session = self.begin()?;
         let result = work(&mut session).and_then(|value| session.end("COMMIT").map(|()| value));
         if result.as_ref().err().is_none_or(|error| error.sqlstate().is_some() && session.end("ROLLBACK").is_ok()) {
-            self.idle.lock().push(session);
+            self.give_back(session);
         }
         result
     }

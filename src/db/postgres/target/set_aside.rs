@@ -11,8 +11,9 @@ use super::load::PgLoad;
 use super::session::Session;
 use super::sessions::{LONG_PATIENCE, Sessions, exclusively, is_busy};
 use super::state::Saved;
+use super::transaction::Manner;
 use crate::contract::Method;
-use crate::model::{Constraints, Result};
+use crate::model::{Constraints, Result, serves_key};
 
 /// With fewer rows, checking a foreign key row by row is as quick as checking the table.
 const BULK_ROWS: u64 = 50_000;
@@ -35,17 +36,29 @@ impl PgLoad<'_> {
         })
     }
 
+    /// Whether deleting a row and inserting it again is the same as updating it.
+    pub(super) fn may_reinsert(&self) -> bool {
+        self.design.old().is_some_and(|old| old.referrers.is_empty() && !old.has_triggers)
+            && self.design.mapping.others.is_empty()
+    }
+
     /// Drops the indexes that are marked for it, and the constraints that are put off. Returns what it did.
     ///
-    /// `loaded_later` are the tables whose new rows come after this one's. With `row_by_row`, a constraint that is to
-    /// be validated stays or comes back, since it must refuse the bad rows one by one.
-    pub(super) fn set_aside(&self, loaded_later: &[u32], row_by_row: bool) -> Result<Vec<String>> {
-        let (spec, table, sessions) = (&self.spec, &self.design.table, &self.target.sessions);
+    /// `loaded_later` are the tables whose new rows come after this one's. Row by row, a constraint that is to be
+    /// validated stays or comes back, since it must refuse the bad rows one by one.
+    pub(super) fn set_aside(&self, loaded_later: &[u32], manner: Manner) -> Result<Vec<String>> {
+        let (spec, table, sessions, row_by_row) =
+            (&self.spec, &self.design.table, &self.target.sessions, manner == Manner::RowByRow);
         let Some(old) = self.design.old().filter(|old| old.is_owner) else { return Ok(Vec::new()) };
+        // A unique index is checked row by row, so an update can't move a value from one row to another and back.
+        let is_updated = spec.method != Method::Replace || !old.referrers.is_empty() || self.design.keeps_own_values;
+        let frees_values = manner == Manner::Exchange && is_updated && !self.may_reinsert();
         let is_marked = |index: &&IndexDefinition| {
-            index.constraint.is_none()
-                && !index.is_needed
-                && spec.indexes.is_rebuilt(&index.name, &index.columns, &spec.key)
+            let is_in_the_way =
+                frees_values && index.unique && !index.is_primary() && !serves_key(&index.columns, &spec.key);
+            !index.is_needed
+                && (is_in_the_way
+                    || index.constraint.is_none() && spec.indexes.is_rebuilt(&index.name, &index.columns, &spec.key))
         };
         let must_wait = |constraint: &Constraint| match constraint.refers_to {
             // A partitioned table can't have a foreign key that is not valid.
@@ -77,7 +90,8 @@ impl PgLoad<'_> {
             if drops.is_empty() {
                 return Ok(Vec::new());
             }
-            let patience = if constraints.iter().any(must_wait) { LONG_PATIENCE } else { SHORT_PATIENCE };
+            let patience =
+                if frees_values || constraints.iter().any(must_wait) { LONG_PATIENCE } else { SHORT_PATIENCE };
             let mut saved = self.state(session).saved()?.missing_from(&now);
             saved.constraints.extend(constraints);
             saved.indexes.extend(indexes);
@@ -86,29 +100,25 @@ impl PgLoad<'_> {
                 .map(|()| vec![reason])
         });
         match outcome {
-            Err(error) if is_busy(&error) && !old.constraints.iter().any(must_wait) => {
+            Err(error) if is_busy(&error) && !frees_values && !old.constraints.iter().any(must_wait) => {
                 Ok(vec![format!("indexes and constraints stay in place, as {error}")])
             }
             outcome => outcome,
         }
     }
 
-    /// Adds these constraints within the caller's transaction. Only a check blocks readers while it is added.
-    pub(super) fn add_constraints(
+    /// Adds the foreign keys among these constraints, which blocks no reader. Returns the statements that add the checks.
+    pub(super) fn add_foreign_keys(
         &self,
         session: &mut Session,
         constraints: &[Constraint],
-        is_partitioned: bool,
-    ) -> Result<()> {
+        table: &Definition,
+    ) -> Result<Vec<String>> {
         let (keys, checks): (Vec<_>, Vec<_>) =
             constraints.iter().partition(|constraint| constraint.refers_to.is_some());
-        let for_keys = if is_partitioned { Constraints::Validate } else { self.spec.constraints };
+        let for_keys = if table.kind == 'p' { Constraints::Validate } else { self.spec.constraints };
         keys.iter().try_for_each(|key| session.execute(&key.add(&self.design.table, for_keys)))?;
-        checks.iter().try_for_each(|check| {
-            exclusively(session, LONG_PATIENCE, |session| {
-                session.execute(&check.add(&self.design.table, self.spec.constraints))
-            })
-        })
+        Ok(checks.iter().map(|check| check.add(&self.design.table, self.spec.constraints)).collect())
     }
 
     fn put_back_constraints(&self, sessions: &Sessions, is_due: impl Fn(&Constraint) -> bool) -> Result<()> {
@@ -120,7 +130,8 @@ impl PgLoad<'_> {
             let now = Definition::require(session, &self.design.table)?;
             let Saved { indexes, constraints } = saved.missing_from(&now);
             let (due, constraints): (Vec<_>, _) = constraints.into_iter().partition(is_due);
-            self.add_constraints(session, &due, now.kind == 'p')?;
+            let checks = self.add_foreign_keys(session, &due, &now)?.join(";");
+            exclusively(session, LONG_PATIENCE, |session| session.execute(&checks))?;
             self.state(session).save(&Saved { indexes, constraints })
         })
     }

@@ -5,6 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
 use tokio_postgres::types::Type;
 
@@ -15,9 +17,9 @@ use super::indexes::Builds;
 use super::load::PgLoad;
 use super::mapping::Mapping;
 use super::session::Session;
-use super::sessions::Sessions;
+use super::sessions::{Idle, Sessions};
 use super::state::{self, State};
-use super::{digests, explain, publish};
+use super::{console, digests, explain, publish};
 use crate::config::Templates;
 use crate::contract::{
     Applied, Commit, Comparison, Digests, Existing, Inspection, LoadPlan, LoadSpec, Target, TargetProfile,
@@ -29,15 +31,31 @@ use crate::model::{Cancel, CopyOptions, Error, MAX_NAME_BYTES, Result, TableName
 /// No size suits the server better than another. This makes chunks of 100,000 to 400,000 rows.
 const ROW_GROUP: u64 = 50_000;
 
+pub(super) const DEFAULT_SCHEMA: &str = "coalesce(current_schema()::text, 'public')";
+
 /// A database, and what all the copies into it share.
 pub struct PgStore {
     server: Server,
     pub(super) builds: Builds,
+    idle: Arc<Idle>,
 }
 
 impl PgStore {
     pub fn new(url: &str) -> Result<PgStore> {
-        Ok(PgStore { server: Server::parse(url)?, builds: Builds::default() })
+        Ok(PgStore { server: Server::parse(url)?, builds: Builds::default(), idle: Arc::default() })
+    }
+
+    pub fn server(&self) -> &Server {
+        &self.server
+    }
+
+    pub(super) fn sessions(&self, stall_timeout: Duration, cancel: &Cancel) -> Sessions {
+        Sessions { server: self.server.clone(), stall_timeout, cancel: cancel.clone(), idle: self.idle.clone() }
+    }
+
+    /// Connections are kept for the next piece of work until this is called.
+    pub fn close_idle(&self) {
+        self.idle.close();
     }
 }
 
@@ -54,7 +72,7 @@ pub struct PgTarget<'a> {
     pub(super) sessions: Sessions,
     pub(super) claims: Claims,
     pub(super) total_index_jobs: usize,
-    together: bool,
+
     default_schema: String,
     instance: String,
     has_state: AtomicBool,
@@ -64,17 +82,18 @@ pub struct PgTarget<'a> {
 
 impl<'a> PgTarget<'a> {
     pub fn new(store: &'a PgStore, options: &CopyOptions, templates: Arc<Templates>, cancel: &Cancel) -> Result<Self> {
-        let sessions = Sessions::connect(&store.server, options.stall_timeout, cancel)
+        let sessions = store.sessions(options.stall_timeout, cancel);
+        let sql = format!("SELECT {DEFAULT_SCHEMA}, {INSTANCE}");
+        let row = sessions
+            .transaction(|session| session.query_one(&sql, &[]))
             .map_err(|error| error.context("the target"))?;
-        let sql = format!("SELECT coalesce(current_schema()::text, 'public'), {INSTANCE}");
-        let row = sessions.transaction(|session| session.query_one(&sql, &[]))?;
         Ok(PgTarget {
             store,
             templates,
             sessions,
             claims: Claims::default(),
             total_index_jobs: options.total_index_jobs,
-            together: options.together,
+
             default_schema: row.get(0),
             instance: row.get(1),
             has_state: AtomicBool::new(false),
@@ -109,6 +128,12 @@ impl<'a> PgTarget<'a> {
     }
 }
 
+impl Drop for PgTarget<'_> {
+    fn drop(&mut self) {
+        self.claims.close(&self.sessions);
+    }
+}
+
 impl Target for PgTarget<'_> {
     type Load<'l>
         = PgLoad<'l>
@@ -124,11 +149,7 @@ impl Target for PgTarget<'_> {
     }
 
     fn joined(&self, tables: &[&TargetName]) -> Result<Vec<(usize, usize)>> {
-        let names: Vec<_> = tables.iter().map(|table| self.identity(table)).collect();
-        let rows = self
-            .sessions
-            .transaction(|session| session.query(include_str!("sql/joined.sql"), &[(&names, Type::TEXT_ARRAY)]))?;
-        Ok(rows.iter().map(|row| (row.get::<_, i64>(0) as usize, row.get::<_, i64>(1) as usize)).collect())
+        joined(&self.sessions, &tables.iter().map(|table| self.identity(table)).collect::<Vec<_>>())
     }
 
     fn index_names(&self, table: &TargetName) -> Result<Vec<String>> {
@@ -174,6 +195,18 @@ impl Target for PgTarget<'_> {
         explain::plan(&PgLoad::unopened(self, spec, self.design(spec)?))
     }
 
+    fn definition(&self, spec: &LoadSpec) -> Result<Vec<String>> {
+        let table = self.name(&spec.target);
+        let design = self
+            .sessions
+            .transaction(|session| Design::new(session, &self.templates, spec, table, Standing::default()))?;
+        Ok(explain::definition(&self.templates, spec, &design))
+    }
+
+    fn execute(&self, sql: &str) -> Result<()> {
+        console::execute(&self.sessions, sql)
+    }
+
     fn open(&self, spec: &LoadSpec) -> Result<PgLoad<'_>> {
         if !self.has_state.load(Ordering::Relaxed) {
             self.sessions.transaction(state::create)?;
@@ -183,7 +216,7 @@ impl Target for PgTarget<'_> {
     }
 
     fn publish(&self, loads: &[(&PgLoad<'_>, &Commit)]) -> Result<Vec<Applied>> {
-        publish::publish(loads, self.together)
+        publish::publish(loads)
     }
 
     fn digests(&self, table: &TargetName, comparison: &Comparison) -> Result<Result<impl Digests, String>> {
@@ -196,14 +229,22 @@ impl Target for PgTarget<'_> {
     }
 
     fn tidy(&self) -> Result<()> {
-        if !self.has_state.load(Ordering::Relaxed) {
-            return Ok(());
-        }
-        for target in self.sessions.transaction(state::abandoned)? {
-            if let Some(_not_being_loaded) = self.claims.try_claim(&self.sessions, &target)? {
-                self.sessions.transaction(|session| State { session, target }.forget_load())?;
-            }
-        }
-        Ok(())
+        if self.has_state.load(Ordering::Relaxed) { drop_abandoned(&self.sessions, &self.claims) } else { Ok(()) }
     }
+}
+
+pub(super) fn drop_abandoned(sessions: &Sessions, claims: &Claims) -> Result<()> {
+    for target in sessions.transaction(state::abandoned)? {
+        if let Some(_not_being_loaded) = claims.try_claim(sessions, &target)? {
+            sessions.transaction(|session| State { session, target }.forget_load())?;
+        }
+    }
+    Ok(())
+}
+
+/// Pairs of positions in `names`, of the tables that a foreign key joins.
+pub(super) fn joined(sessions: &Sessions, names: &[String]) -> Result<Vec<(usize, usize)>> {
+    let rows =
+        sessions.transaction(|session| session.query(include_str!("sql/joined.sql"), &[(&names, Type::TEXT_ARRAY)]))?;
+    Ok(rows.iter().map(|row| (row.get::<_, i64>(0) as usize, row.get::<_, i64>(1) as usize)).collect())
 }

@@ -46,7 +46,11 @@ impl PgLoad<'_> {
             progress.is_analyzed = self.spec.analyze != Analyze::Never;
             return if progress.is_analyzed { self.analyze(candidate).map(|()| true) } else { Ok(false) };
         };
-        let is_due = |index: &&IndexDefinition| !progress.has_bad_rows && indexes::kind_of(index, &self.spec) == kind;
+        let is_due = |index: &&IndexDefinition| {
+            !progress.has_bad_rows
+                && indexes::kind_of(index, &self.spec) == kind
+                && !self.spec.indexes.by_action.contains(&index.name)
+        };
         let due: Vec<_> = self.design.indexes.iter().filter(is_due).collect();
         for (index, outcome) in
             due.iter().zip(self.target.build(&due, candidate, &self.spec.indexes, |index| self.staged_name(index))?)

@@ -3,19 +3,18 @@
 //! Rows are written to parents before their children, and deleted from children before their parents. Whatever blocks
 //! readers comes last.
 
-use super::definition::{Definition, IndexDefinition, drop_constraint};
+use tokio_postgres::types::Type;
+
+use super::definition::{Definition, IndexDefinition};
 use super::fill::{Fill, Writing, Written};
 use super::load::{PgLoad, Remaining};
 use super::mapping::{Mapping, text_settings};
 use super::session::Session;
-use super::sessions::{LONG_PATIENCE, exclusively};
+use super::sessions::{LONG_PATIENCE, attempt, exclusively};
 use super::state::Saved;
 use super::{indexes, narrow};
 use crate::contract::{Applied, Commit, Method};
-use crate::model::{Analyze, Error, Result, quote_ident, serves_key};
-
-/// A table of this many rows has its unique indexes rebuilt in a moment.
-const SMALL_TABLE_ROWS: u64 = 200_000;
+use crate::model::{Analyze, Error, OnFailure, Result, quote_ident};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Manner {
@@ -46,6 +45,10 @@ pub struct Outcome {
     vanished: Option<(String, u64)>,
     /// Unique indexes that are built once the rows are in.
     unique: Vec<IndexDefinition>,
+    /// Statements that readers must wait for. They run last, and all get their locks or none does.
+    blocking: Vec<String>,
+    /// Whether its rows or its definition change.
+    is_changed: bool,
 }
 
 /// `why_not` says why a table that has a candidate is filled.
@@ -71,8 +74,9 @@ pub fn write_all(session: &mut Session, members: &[Member], manner: Manner, why_
     }
     let swapped: Vec<_> =
         members.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_none()).map(|(member, _)| member.load).collect();
-    if !swapped.is_empty() && outcomes.iter().flatten().any(|outcome| outcome.vanished.is_some()) {
-        return Err(Error::database("a table that it refers to loses rows"));
+    // A snapshot from just before the commit would show a swapped table's new rows, and a filled one's old rows.
+    if !swapped.is_empty() && outcomes.iter().flatten().any(|outcome| outcome.is_changed) {
+        return Err(Error::database("it goes together with a table that is changed in place"));
     }
     let oids: Vec<_> = members.iter().filter_map(|member| Some(member.load.design.old()?.oid)).collect();
     for (member, outcome) in members.iter().zip(&mut outcomes).rev() {
@@ -89,6 +93,10 @@ pub fn write_all(session: &mut Session, members: &[Member], manner: Manner, why_
             .map_err(|error| in_turn(member, error))?;
     }
 
+    let blocking: Vec<_> = outcomes.iter().flatten().flat_map(|outcome| &outcome.blocking).collect();
+    if !blocking.is_empty() {
+        exclusively(session, LONG_PATIENCE, |session| blocking.iter().try_for_each(|sql| session.execute(sql)))?;
+    }
     let mut swapped = swap_all(session, &swapped)?.into_iter();
     let finish = |(member, outcome): (&Member, Option<Outcome>)| {
         let mut outcome = outcome.or_else(|| swapped.next()).expect("each member was filled or swapped");
@@ -152,44 +160,56 @@ impl Member<'_> {
             outcome.applied.reasons.push(format!("publish: in place after all, as {why_not}"));
         }
         let is_missing = |index: &&IndexDefinition| {
-            index.constraint.is_none() && definition.indexes.iter().all(|other| other.name != index.name)
+            !(index.is_new && index.constraint.is_some())
+                && definition.indexes.iter().all(|other| other.name != index.name)
         };
-        let saved = load.state(session).saved()?.indexes;
+        let Saved { indexes: saved, constraints } = load.state(session).saved()?;
         let wanted = load
             .design
             .indexes
             .iter()
             .filter(|index| index.is_new || saved.iter().any(|saved| saved.name == index.name));
-        (outcome.unique, outcome.remaining.indexes) =
-            wanted.filter(is_missing).cloned().partition(|index| index.unique);
+        (outcome.unique, outcome.remaining.indexes) = wanted
+            .filter(is_missing)
+            .cloned()
+            .partition(|index| index.unique && !load.spec.indexes.by_action.contains(&index.name));
 
         fill.help_the_planner(session)?;
         fill.drop_seen(session)?;
         self.delete_early(session, &fill, &mut outcome)?;
-        let mut rows = load.staging.rows.sql();
+        let rows = load.staging.rows.sql();
         let Written { inserted, updated } = match manner {
             Manner::RowByRow => {
                 self.build_unique(session, &mut outcome)?;
                 let narrowed = narrow::write_row_by_row(session, &fill)?;
-                (outcome.applied.rejects, rows) = (narrowed.rejects, narrowed.good_rows);
+                outcome.applied.rejects = narrowed.rejects;
                 narrowed.written
             }
-            Manner::Exchange if fill.writing == Writing::Update => {
-                self.allow_exchange(session, &mut fill, &mut outcome)?;
+            Manner::Exchange if fill.writing == Writing::Update && load.may_reinsert() => {
+                fill.writing = Writing::Reinsert;
                 fill.write(session, &rows)?
             }
             _ => fill.write(session, &rows)?,
         };
-        fill.check_computed(session, &rows)?;
+        if manner != Manner::RowByRow {
+            fill.check_computed(session, &rows)?;
+        }
         (outcome.applied.inserted, outcome.applied.updated) = (inserted, updated);
         outcome.rows = inserted + if fill.refills() { 0 } else { load.design.standing.rows };
-        Ok(Outcome { definition: Some(definition), ..outcome })
+        let is_changed = fill.refills()
+            || outcome.applied.changed_rows() > 0
+            || outcome.vanished.is_some()
+            || saved.len() + constraints.len() > 0
+            || load.spec.truncation.is_some();
+        Ok(Outcome { definition: Some(definition), is_changed, ..outcome })
     }
 
     /// A vanished row goes first where it can, since a new row may need its unique values.
     fn delete_early(&self, session: &mut Session, fill: &Fill, outcome: &mut Outcome) -> Result<()> {
         let referrers = &fill.definition.referrers;
-        if fill.refills() {
+        if let Some(script) = self.load.spec.truncation.as_ref().filter(|_| self.load.design.old().is_some()) {
+            return script.run(OnFailure::TheyStand, |sql| attempt(session, |session| session.execute(sql))?);
+        } else if fill.refills() {
             return session.execute(&fill.truncate_statement());
         }
         let Some(vanished) = fill.vanished(&self.commit.removal) else { return Ok(()) };
@@ -211,7 +231,14 @@ impl Member<'_> {
             .referrers
             .iter()
             .filter(|referrer| referrer.oid != definition.oid && members.contains(&referrer.oid));
-        let fill = self.fill_of(definition)?;
+        let touched = |session: &mut Session| {
+            Ok::<_, Error>(
+                session
+                    .query_one(include_str!("sql/rows_touched.sql"), &[(&members, Type::OID_ARRAY)])?
+                    .get::<_, i64>(0) as u64,
+            )
+        };
+        let (fill, before) = (self.fill_of(definition)?, touched(session)?);
         let deleted =
             fill.delete(session, vanished, referrers.clone()).map_err(|error| match narrow::is_about_data(&error) {
                 true => Error::refused(error.to_string())
@@ -219,6 +246,12 @@ impl Member<'_> {
                 false => error,
             })?;
         outcome.applied.deleted += deleted;
+        if touched(session)? > before + deleted {
+            return Err(Error::refused(
+                "deleting the rows that the source no longer has would cascade to rows that are to stay",
+            )
+            .with_hint("copy every table between them too, mend the rows that were rejected, or use --deletes keep"));
+        }
         match referrers.map(|referrer| referrer.table.clone()).collect::<Vec<_>>().join(" or ") {
             tables if deleted < *rows && !tables.is_empty() => Err(Error::refused(format!(
                 "{} row(s) that the source no longer has are still referred to by {tables}",
@@ -229,33 +262,15 @@ impl Member<'_> {
         }
     }
 
-    /// A unique index is checked row by row, so an update can't move a value from one row to another and back.
-    fn allow_exchange(&self, session: &mut Session, fill: &mut Fill, outcome: &mut Outcome) -> Result<()> {
-        let (load, definition) = (self.load, fill.definition);
-        if fill.may_reinsert() {
-            fill.writing = Writing::Reinsert;
-        } else if definition.is_owner && load.design.standing.rows <= SMALL_TABLE_ROWS {
-            let in_the_way = |index: &&IndexDefinition| {
-                index.unique && !index.is_needed && !index.is_primary() && !serves_key(&index.columns, &load.spec.key)
-            };
-            for index in definition.indexes.iter().filter(in_the_way) {
-                let drop = match index.constraint {
-                    Some(_) => drop_constraint(&index.name, &load.design.table),
-                    None => indexes::drop_statement(&load.target.templates, index, &load.design.table),
-                };
-                exclusively(session, LONG_PATIENCE, |session| session.execute(&drop))?;
-                outcome.unique.push(index.clone());
-            }
-        }
-        Ok(())
-    }
-
     fn build_unique(&self, session: &mut Session, outcome: &mut Outcome) -> Result<()> {
         let PgLoad { target, design, .. } = self.load;
-        outcome
-            .unique
-            .drain(..)
-            .try_for_each(|index| indexes::create_in_place(session, &target.templates, &index, &design.table))
+        for index in outcome.unique.drain(..) {
+            session.execute(&indexes::create_statement(&target.templates, &index, &design.table, &index.name))?;
+            outcome
+                .blocking
+                .extend(index.attach(&design.table, &index.name).into_iter().chain(index.finish(&design.table)));
+        }
+        Ok(())
     }
 
     /// Gives a table that stayed what it lacks of the things that can refuse its rows, and counts those.
@@ -263,16 +278,16 @@ impl Member<'_> {
         self.build_unique(session, outcome)?;
         let (load, Some(definition)) = (self.load, &outcome.definition) else { return Ok(()) };
 
-        outcome.rows = match definition.has_triggers || definition.refers_to_itself() {
+        outcome.rows = match definition.has_triggers || definition.refers_to_itself() || load.spec.truncation.is_some()
+        {
             true => session.count(&format!("SELECT count(*) FROM {}", load.design.table.sql()))?,
             false => outcome.rows.saturating_sub(outcome.applied.deleted),
         };
-        outcome.remaining.analyze = match load.spec.analyze {
-            Analyze::Auto => load.spec.method == Method::Replace || outcome.applied.changed_rows() > outcome.rows / 10,
-            wish => wish == Analyze::Always,
-        };
+        outcome.remaining.analyze =
+            load.spec.analyze.is_due(load.spec.method == Method::Replace, outcome.applied.changed_rows(), outcome.rows);
         let saved = load.state(session).saved()?.missing_from(definition);
-        load.add_constraints(session, &saved.constraints, definition.kind == 'p')
+        outcome.blocking.extend(load.add_foreign_keys(session, &saved.constraints, definition)?);
+        Ok(())
     }
 
     /// Stores the table's record, and clears staging away.
@@ -284,7 +299,7 @@ impl Member<'_> {
             let rows = load.staged_rows(session)? - applied.rejects.len() as u64;
             (applied.inserted, applied.updated, applied.deleted) = (rows, 0, 0);
         }
-        let (mark, rows) = (commit.mark.without(&applied.rejects), outcome.rows.saturating_sub(commit.foreign_rows));
+        let (mark, rows) = (commit.mark.after(applied), outcome.rows.saturating_sub(commit.foreign_rows));
         let is_current = design.standing.published().is_some_and(|published| published.loaded.is(spec, &mark, rows));
         if !is_current || spec.method == Method::Replace || applied.changed_rows() > 0 {
             let signature = match &outcome.definition {

@@ -66,7 +66,7 @@ SELECT json_build_object(
                 FROM pg_constraint WHERE conindid = i.indexrelid AND conrelid = t.oid AND contype IN ('p', 'u')),
             'is_needed', EXISTS (SELECT FROM pg_constraint WHERE conindid = i.indexrelid AND contype IN ('f', 'x'))
                 OR EXISTS (SELECT FROM pg_index WHERE indexrelid = i.indexrelid AND indisreplident)
-                OR EXISTS (SELECT FROM pg_inherits WHERE inhrelid = i.indexrelid))
+                OR EXISTS (SELECT FROM pg_inherits WHERE i.indexrelid IN (inhrelid, inhparent)))
         FROM (%INDEXES%) AS i WHERE i.is_valid ORDER BY i.is_primary DESC, i.name),
     'constraints', ARRAY(
         SELECT json_build_object(
@@ -106,6 +106,12 @@ SELECT json_build_object(
             SELECT FROM (SELECT t.relacl UNION ALL SELECT attacl FROM pg_attribute WHERE attrelid = t.oid) AS lists (list),
                 aclexplode(list) WHERE grantor <> t.relowner) THEN 'a role other than its owner has granted access to it'
         WHEN EXISTS (SELECT FROM pg_index WHERE indrelid = t.oid AND NOT indisvalid) THEN 'it has an index that is not valid'
+        WHEN EXISTS (SELECT FROM pg_index JOIN pg_attribute ON attrelid = indexrelid WHERE indrelid = t.oid AND attstattarget >= 0)
+            THEN 'it has an index with a statistics target'
+        WHEN EXISTS (
+            SELECT FROM pg_constraint WHERE conrelid = t.oid AND (pg_get_constraintdef(oid) LIKE '% WITHOUT OVERLAPS)%'
+                OR contype = 'n' AND (conname !~ '_not_null[0-9]*$' OR obj_description(oid, 'pg_constraint') IS NOT NULL)))
+            THEN 'it has a temporal key, or a NOT NULL with a name or comment of its own'
         ELSE (
             SELECT pg_describe_object(classid, objid, 0) || ' depends on it' FROM (
                 SELECT classid, objid FROM dependents WHERE NOT CASE classid

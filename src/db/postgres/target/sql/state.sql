@@ -7,3 +7,4 @@ CREATE TABLE _decant.loads (
     target text PRIMARY KEY, attempt text, staging text[], resume_as text, columns text, file oid, started_at timestamptz);
 CREATE TABLE _decant.receipts (target text, chunk bigint, xid bigint, receipt text, PRIMARY KEY (target, chunk));
 CREATE TABLE _decant.saved (target text PRIMARY KEY, definitions text);
+CREATE TABLE _decant.notes (key text PRIMARY KEY, value text);

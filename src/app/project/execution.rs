@@ -1,0 +1,377 @@
+//! Doing one job: judging its heuristics, and then its actions, its loop and its work.
+
+use std::sync::OnceLock;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::assemble::Plan;
+use super::databases::{Databases, canonical};
+use super::heuristics::Verdicts;
+use super::journal::Journal;
+use super::moments::Moments;
+use super::notes::{Note, Notebook};
+use super::task::Task;
+use crate::config::{Config, DatabaseKind, LoadType, Query, Scope, Variables, When};
+use crate::model::{Error, ErrorKind, LoadMode, Result, TaskStatus, parallel_map};
+use crate::policy::order;
+use crate::scheduler::board::{Blocked, Jobs};
+
+const MAX_INSTANCES: u32 = 10_000;
+
+pub struct Execution<'a> {
+    pub databases: &'a Databases<'a>,
+    pub config: &'a Config,
+    pub plan: &'a Plan<'a>,
+    pub journal: &'a Journal<'a>,
+    pub notebook: &'a Notebook<'a>,
+    pub moments: Moments,
+    /// For each job, whether it or a job before it may change a source.
+    pub follows_a_writer: Vec<bool>,
+    pub has_successors: Vec<bool>,
+    widths: &'a [usize],
+    /// For each gate, why its members are skipped, if they are.
+    gates: Vec<OnceLock<Result<Option<String>>>>,
+    /// For each task, once it is judged.
+    verdicts: Vec<Mutex<Option<Verdicts>>>,
+    query: Box<Query<'a>>,
+}
+
+/// A task that has started.
+pub struct Running<'a> {
+    pub execution: &'a Execution<'a>,
+    pub index: usize,
+    pub task: &'a Task<'a>,
+    pub job: usize,
+    pub load: LoadType,
+    /// Of its last success.
+    pub note: Option<Note>,
+}
+
+impl<'a> Execution<'a> {
+    pub fn new(
+        databases: &'a Databases<'a>,
+        plan: &'a Plan<'a>,
+        journal: &'a Journal<'a>,
+        notebook: &'a Notebook<'a>,
+        widths: &'a [usize],
+    ) -> Result<Self> {
+        let config = &databases.project.config;
+        let sources: Vec<_> = plan
+            .tasks
+            .iter()
+            .filter(|task| task.written.is_copy())
+            .map(|task| canonical(config, task.written.source()))
+            .collect();
+        let mut follows_a_writer = Vec::new();
+        // Two connection strings may lead to one database, so any statement in PostgreSQL counts.
+        for (job, node) in plan.jobs.iter().zip(&plan.nodes) {
+            let mut writes = node.after.keys().any(|&before| follows_a_writer[before]);
+            for task in job.iter().map(|&task| &plan.tasks[task]).filter(|_| !sources.is_empty()) {
+                writes |= task.runs_a_program()
+                    || task.written.is_copy() && sources.contains(&canonical(config, task.written.target()));
+                for connection in statement_connections(task) {
+                    writes |= databases.kind(connection)? == DatabaseKind::Postgresql;
+                }
+            }
+            follows_a_writer.push(writes);
+        }
+        Ok(Execution {
+            databases,
+            config,
+            plan,
+            journal,
+            notebook,
+            moments: Moments::default(),
+            follows_a_writer,
+            has_successors: order::successors(&plan.nodes).iter().map(|next| !next.is_empty()).collect(),
+            widths,
+            gates: plan.gates.iter().map(|_| OnceLock::new()).collect(),
+            verdicts: plan.tasks.iter().map(|_| Mutex::default()).collect(),
+            query: Box::new(|connection, sql| databases.on(connection, |console| console.value(sql))),
+        })
+    }
+
+    pub fn is_dry(&self) -> bool {
+        self.databases.read_only
+    }
+
+    /// Whether a task may need a lock on a source's table. The stores that copies write to are taken to be other databases.
+    fn may_lock_a_source(&self, task: &Task) -> bool {
+        let is_copied = |end: fn(&crate::config::Task) -> &str, connection: &str| {
+            self.plan.tasks.iter().any(|other| {
+                other.written.is_copy()
+                    && canonical(self.config, end(other.written)) == canonical(self.config, connection)
+            })
+        };
+        let is_postgres =
+            |connection: &&str| self.databases.kind(connection).is_ok_and(|kind| kind == DatabaseKind::Postgresql);
+        let may_be_a_source = |connection: &str| {
+            is_copied(crate::config::Task::source, connection) || !is_copied(crate::config::Task::target, connection)
+        };
+        task.runs_a_program() || statement_connections(task).filter(is_postgres).any(may_be_a_source)
+    }
+
+    pub fn start(&'a self, index: usize) -> Result<Running<'a>> {
+        let task = &self.plan.tasks[index];
+        let job = self.plan.jobs.partition_point(|job| job[0] <= index) - 1;
+        let note = if task.remembers { self.notebook.get(task)? } else { None };
+        let is_incremental = match &task.table {
+            _ if !task.remembers || task.written.is_copy() && task.options.mode == LoadMode::Full => false,
+            Some((_, table)) => {
+                let record = self.databases.on(task.written.target(), |console| console.record(table))?;
+                record.is_some_and(|record| {
+                    !record.is_reset() && (!record.mark.key.is_empty() || task.options.keeps_rows())
+                })
+            }
+            None => note.is_some(),
+        };
+        Ok(Running {
+            execution: self,
+            index,
+            task,
+            job,
+            load: if is_incremental { LoadType::Incremental } else { LoadType::Full },
+            note,
+        })
+    }
+
+    fn verdicts(&self, running: &Running) -> Result<Verdicts> {
+        let mut kept = self.verdicts[running.index].lock();
+        if kept.is_none() {
+            *kept = Some(running.judge()?);
+        }
+        Ok(kept.clone().unwrap_or_default())
+    }
+
+    /// Why a task is skipped for its group's sake, if it is.
+    fn closed_gate(&'a self, task: usize) -> Result<Option<String>> {
+        for (gate, decision) in self.plan.gates.iter().zip(&self.gates).filter(|(gate, _)| gate.members.contains(&task))
+        {
+            let decide = || {
+                // Once a member has run, the drivers have nothing left to count.
+                let has_run = |&member: &usize| {
+                    self.journal.read(member, |report| report.status == TaskStatus::Completed && !report.skipped)
+                };
+                for &driver in gate.drivers.iter().filter(|_| !gate.members.iter().any(has_run)) {
+                    if let Some(why) = self.verdicts(&self.start(driver)?)?.skip {
+                        return Ok(Some(format!(
+                            "{}, a driver of the group {}, falls short: {why}",
+                            self.plan.tasks[driver].name, gate.group
+                        )));
+                    }
+                }
+                Ok(None)
+            };
+            if let Some(why) = decision.get_or_init(decide).clone()? {
+                return Ok(Some(why));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns each task's last word. An inner `Err` is a failure of that task alone.
+    fn attempt(
+        &'a self,
+        members: &[Running<'a>],
+        restarted: &[bool],
+        ready: &(dyn Fn() + Sync),
+    ) -> Result<Vec<Result<String>>> {
+        let (mut verdicts, mut skips) = (Vec::new(), Vec::new());
+        for member in members {
+            let closed = self.closed_gate(member.index)?;
+            verdicts.push(if closed.is_some() { Verdicts::default() } else { self.verdicts(member)? });
+            skips.push(closed.or(verdicts.last().and_then(|verdicts| verdicts.skip.clone())));
+            self.journal.jot(member.index, |report| {
+                report.reasons.extend(verdicts.last().into_iter().flat_map(|verdicts| verdicts.reasons.clone()))
+            });
+        }
+        // Tables that go together are skipped together, or a join could see a fact without its dimension.
+        if let Some(skips) = skips.into_iter().collect::<Option<Vec<_>>>() {
+            members.iter().for_each(|member| self.journal.jot(member.index, |report| report.skipped = true));
+            return Ok(skips.into_iter().map(|why| Ok(format!("skipped, as {why}"))).collect());
+        }
+        for (member, &restarted) in members.iter().zip(restarted) {
+            if restarted {
+                member.run_actions(When::Restart)?;
+            }
+            member.run_actions(When::Before)?;
+        }
+        let outcomes = match members {
+            [only] if !only.task.written.is_copy() => vec![only.run_command(&verdicts[0])],
+            [only] if only.task.written.repeat.is_some() => vec![only.copy_in_loop(&verdicts[0])],
+            _ => self.copy(members, &verdicts, ready)?,
+        };
+        let finish = |(member, outcome): (&Running, Result<String>)| {
+            outcome.and_then(|word| member.run_actions(When::Success).map(|()| word))
+        };
+        Ok(members.iter().zip(outcomes).map(finish).collect())
+    }
+}
+
+/// The connections on which a task runs the user's own statements.
+fn statement_connections<'t>(task: &'t Task) -> impl Iterator<Item = &'t str> {
+    let (written, is_sql) = (task.written, !task.written.is_copy() && task.connections.contains(task.written.target()));
+    let around = written
+        .actions
+        .iter()
+        .filter(|used| matches!(used.when, When::Before | When::Success | When::Failure | When::Restart));
+    around.map(|used| used.on.as_deref().unwrap_or(written.target())).chain(is_sql.then(|| written.target()))
+}
+
+impl Jobs for Execution<'_> {
+    fn run(&self, job: usize, ready: &(dyn Fn() + Sync)) -> bool {
+        let (started, journal) = (Instant::now(), self.journal);
+        let tasks: Vec<_> = self.plan.jobs[job]
+            .iter()
+            .copied()
+            .filter(|&task| journal.read(task, |report| report.status != TaskStatus::Completed))
+            .collect();
+        let restarted: Vec<_> =
+            tasks.iter().map(|&task| journal.read(task, |report| report.started_at.is_some())).collect();
+        for &task in &tasks {
+            journal.update(task, |report| {
+                (report.status, report.reason, report.started_at) =
+                    (TaskStatus::Running, "it has all that it needs".to_owned(), Some(Timestamp::now()))
+            });
+        }
+        let writing =
+            tasks.iter().any(|&task| self.may_lock_a_source(&self.plan.tasks[task])).then(|| self.moments.writing());
+        let (members, outcomes) = match tasks.iter().map(|&task| self.start(task)).collect::<Result<Vec<_>>>() {
+            Ok(members) => {
+                let outcomes = self.attempt(&members, &restarted, ready);
+                (members, outcomes)
+            }
+            Err(error) => (Vec::new(), Err(error)),
+        };
+        let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); tasks.len()]);
+        self.moments.finish(job);
+        let mut completed = true;
+        for (place, (&task, outcome)) in tasks.iter().zip(outcomes).enumerate() {
+            let (status, reason) = match outcome {
+                Ok(word) if self.is_dry() => (TaskStatus::Runnable, word),
+                Ok(word) => (TaskStatus::Completed, word),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {
+                    (TaskStatus::Stopped, "the run was stopped".to_owned())
+                }
+                Err(error)
+                    if self.is_dry()
+                        && !self.plan.nodes[job].after.is_empty()
+                        && error.kind() != ErrorKind::Refused =>
+                {
+                    (TaskStatus::Queued, format!("it can't be planned until the tasks before it have run: {error}"))
+                }
+                Err(error) => match members.get(place).map(|member| member.run_actions(When::Failure)) {
+                    Some(Err(also)) => (TaskStatus::Failed, format!("{error:#}\n  and then: {also}")),
+                    _ => (TaskStatus::Failed, format!("{error:#}")),
+                },
+            };
+            completed &= status == TaskStatus::Completed || self.is_dry() && status != TaskStatus::Stopped;
+            journal.update(task, |report| {
+                (report.status, report.reason, report.seconds) = (status, reason, started.elapsed().as_secs_f64())
+            });
+        }
+        drop(writing);
+        completed
+    }
+
+    fn runnable(&self, job: usize) {
+        self.set_status(job, TaskStatus::Runnable, "it waits for its phase, or for a job, workers or connections");
+    }
+
+    fn not_executed(&self, job: usize, why: Blocked) {
+        let reason = match why {
+            Blocked::By(failed) => {
+                format!("it depends on {}, which failed", self.plan.tasks[self.plan.jobs[failed][0]].name)
+            }
+            Blocked::Stopped => "the run was stopped first".to_owned(),
+        };
+        self.moments.finish(job);
+        self.set_status(job, TaskStatus::NotExecuted, &reason);
+    }
+}
+
+impl Execution<'_> {
+    fn set_status(&self, job: usize, status: TaskStatus, reason: &str) {
+        for &task in self.plan.jobs[job]
+            .iter()
+            .filter(|&&task| self.journal.read(task, |report| report.status != TaskStatus::Completed))
+        {
+            self.journal.update(task, |report| (report.status, report.reason) = (status, reason.to_owned()));
+        }
+    }
+}
+
+impl<'a> Running<'a> {
+    /// The parameters for one instance of its loop.
+    pub fn scope_of(&self, load: LoadType, (instance, instances): (u32, u32)) -> Scope<'a> {
+        let (execution, run) = (self.execution, self.execution.journal.run.lock());
+        let variables = Variables {
+            process_id: run.process_id,
+            last_process_id: self.note.as_ref().map_or(0, |note| note.process_id),
+            started_at: run.first_started_at,
+            task: self.task.name.clone(),
+            instance,
+            instances,
+        };
+        Scope::new(
+            [&self.task.plan.parameters, &self.task.written.parameters, &execution.config.parameters],
+            load,
+            variables,
+            &*execution.query,
+        )
+    }
+
+    pub fn scope(&self) -> Scope<'a> {
+        self.scope_of(self.load, (1, 1))
+    }
+
+    pub fn step(&self, name: &str) {
+        self.execution.journal.update(self.index, |report| report.steps.push(name.to_owned()));
+    }
+
+    /// How many instances it has, and those that are still to run.
+    pub fn instances(&self) -> Result<(u32, Vec<u32>)> {
+        let Some(repeat) = &self.task.written.repeat else { return Ok((1, vec![1])) };
+        let typed = self.scope().text(&repeat.count)?;
+        let count = typed.trim().parse().ok().filter(|count| *count <= MAX_INSTANCES);
+        let count = count.ok_or_else(|| {
+            Error::usage(format!("its loop's count is {typed:?}, and must be a whole number from 0 to {MAX_INSTANCES}"))
+        })?;
+        let journal = self.execution.journal;
+        if repeat.restart_all {
+            journal.update(self.index, |report| report.instances_done.clear());
+        }
+        Ok((
+            count,
+            journal.read(self.index, |report| {
+                (1..=count).filter(|instance| !report.instances_done.contains(instance)).collect()
+            }),
+        ))
+    }
+
+    /// Runs each of `instances`, until one fails.
+    pub fn repeat(&self, instances: &[u32], side_by_side: bool, work: impl Fn(u32) -> Result<()> + Sync) -> Result<()> {
+        let (execution, is_loop) = (self.execution, self.task.written.repeat.is_some());
+        let width = if side_by_side && !execution.is_dry() { execution.widths[self.job] } else { 1 };
+        parallel_map(instances, width, |&instance| {
+            execution.databases.cancel.check()?;
+            work(instance)
+                .map_err(|error| if is_loop { error.context(format!("instance {instance}")) } else { error })?;
+            if is_loop && !execution.is_dry() {
+                execution.journal.update(self.index, |report| report.instances_done.push(instance));
+            }
+            Ok(())
+        })
+        .map(drop)
+    }
+
+    /// Its note as JSON, if it keeps one.
+    pub fn next_note(&self, verdicts: &Verdicts, analyzed: bool) -> Option<String> {
+        let (process_id, last) = (self.execution.journal.run.lock().process_id, self.note.as_ref());
+        let analyzed_at = analyzed.then(Timestamp::now).or(last.and_then(|note| note.analyzed_at));
+        let note = Note { process_id, analyzed_at, seen: verdicts.seen.clone() };
+        (self.task.remembers && !self.execution.is_dry()).then(|| serde_json::to_string(&note).expect("plain data"))
+    }
+}
