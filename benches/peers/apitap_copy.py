@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 
-import apitap
+import apitap  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
 
 def main(source: str, target: str, table: str, pipes: str, *finishing: str) -> None:

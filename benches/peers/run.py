@@ -1,7 +1,6 @@
 """`make bench`: decant beside its peers, as ratios from one run. It runs inside scripts/with-postgres.sh."""
 
 import argparse
-
 import sys
 
 import duckdb

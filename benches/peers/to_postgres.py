@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -161,12 +160,14 @@ def compare(target: Target, tables: list[str], rounds: int) -> None:
             [table, *(" / ".join(figure) for figure in figures), f"{limit:.2f} s, {limit / runs[2].seconds:.0%}"]
         )
     measure.print_table(
-        "Full load into PostgreSQL, beside the faster peer. Page read needs a superuser's set-up; COPY needs only SELECT.",
+        "Full load into PostgreSQL, beside the faster peer. "
+        "Page read needs a superuser's set-up; COPY needs only SELECT.",
         ["Table", "apitap", "pgcopydb", "Page read", "COPY"],
         times,
     )
     measure.print_table(
-        "Costs, each as apitap / pgcopydb / page read / COPY. The limit is the target's CPU time spread over every core.",
+        "Costs, each as apitap / pgcopydb / page read / COPY. "
+        "The limit is the target's CPU time spread over every core.",
         ["Table", "Target's CPU, s", "Source's CPU, s", "Peak memory, MiB", "Limit, and share of page read's time"],
         costs,
     )

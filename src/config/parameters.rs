@@ -88,11 +88,17 @@ pub struct Usage<'a> {
     /// The connections that parameters query.
     pub connections: BTreeSet<&'a str>,
     pub depends_on_load_type: bool,
+    /// Each text, and the definitions of its parameters.
+    pub texts: Vec<String>,
 }
 
 impl Usage<'_> {
     pub fn has_last_process_id(&self) -> bool {
         self.names.contains("LAST_PROCESS_ID")
+    }
+
+    pub fn has_current_process_id(&self) -> bool {
+        self.names.contains("CURRENT_PROCESS_ID")
     }
 
     /// Whether the text is known before the run starts.
@@ -197,6 +203,8 @@ impl<'a> Scope<'a> {
     }
 
     fn survey_within(&self, mut text: &str, usage: &mut Usage<'a>, within: &mut Vec<String>) -> Result<()> {
+        usage.texts.push(text.to_owned());
+
         while let (_, Some(name), rest) = next_reference(text)? {
             text = rest;
             if within.contains(&name) || within.len() == MAX_DEPTH {

@@ -36,6 +36,12 @@ impl Deref for Config {
 /// The entry of `known` with this name.
 pub fn look_up<'a, T>(known: &'a BTreeMap<String, T>, what: &str, name: &str) -> Result<&'a T> {
     known.get(name).ok_or_else(|| {
+        // Such a name may hold a password.
+        if name.contains("://") || name.contains('=') {
+            return Error::usage(format!("a connection string stands where a {what}'s name belongs"))
+                .with_hint("give it a name under [connections]");
+        }
+
         Error::usage(format!("there is no {what} named {name}")).with_optional_hint(did_you_mean(name, known.keys()))
     })
 }

@@ -320,4 +320,6 @@ impl Applied {
 pub struct LoadPlan {
     pub reasons: Vec<String>,
     pub sql: Vec<String>,
+    /// The table and its indexes are as the spec wants them, so a merge of no rows needn't be opened.
+    pub needs_only_rows: bool,
 }

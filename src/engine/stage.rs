@@ -11,13 +11,13 @@ use crate::contract::{
     Commit, Description, Existing, Inspection, Load, LoadSpec, Loaded, Mark, Measure, Method, Removal, Scan, Source,
     SourceTable, Tally, Target,
 };
-use crate::model::{Column, CopyOptions, LoadMode, Result, Step, TableReport, short_digest};
+use crate::model::{Column, CopyOptions, LoadMode, Result, Status, Step, TableReport, short_digest};
 use crate::policy;
 
 /// A merge of fewer rows is over too soon for a restart to gain from what it staged.
 const RESUMABLE_ROWS: u64 = 250_000;
 
-/// A table's report so far, and its load unless it failed or was only planned.
+/// A table's report so far, and its load unless it failed, was only planned or has nothing to write.
 pub struct Staged<L> {
     pub report: TableReport,
     pub ready: Option<Ready<L>>,
@@ -49,7 +49,7 @@ pub(super) fn stage_for<'a, S: Source, T: Target>(
             let attempt = Attempt { run, job, inspection: run.target.inspect(&job.target)? };
             match attempt.stage(measure, forced, &mut restart_all, &mut report)? {
                 Outcome::Ready(ready) => return Ok(Some(*ready)),
-                Outcome::Planned => return Ok(None),
+                Outcome::NothingToPublish => return Ok(None),
                 Outcome::ReadEverything(why) => forced = Some(why),
             }
         }
@@ -64,7 +64,7 @@ pub(super) fn stage_for<'a, S: Source, T: Target>(
 
 enum Outcome<L> {
     Ready(Box<Ready<L>>),
-    Planned,
+    NothingToPublish,
     ReadEverything(&'static str),
 }
 
@@ -125,7 +125,13 @@ impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
             );
             let is_emptied = units.is_empty() && !run.options.keeps_rows();
             return guard::check_not_emptied(is_emptied.then_some(0), self.existing(), run.options)
-                .map(|()| Outcome::Planned);
+                .map(|()| Outcome::NothingToPublish);
+        }
+        if plan.needs_only_rows && replaced.scripts().next().is_none() && self.is_level(&approach, description, &spec) {
+            table.confirm()?;
+            report.reasons.push("nothing to write, as the row counts agree too".to_owned());
+            report.status = Status::Completed;
+            return Ok(Outcome::NothingToPublish);
         }
 
         let started = Instant::now();
@@ -156,6 +162,20 @@ impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
                 Err(error)
             }
         }
+    }
+
+    /// Whether a merge would change neither a row nor the table's record.
+    fn is_level<Scan>(&self, approach: &Approach<Scan>, description: &Description, spec: &LoadSpec) -> bool {
+        let (options, last) = (self.run.options, self.run.last_load(self.job, &self.inspection));
+        let (Reach::Changes { survey: Some(survey), mark }, Some(last), Some(existing), Some(key)) =
+            (&approach.reach, last, self.existing(), &description.key)
+        else {
+            return false;
+        };
+        let mark = Mark { source: mark.clone(), ..commit(description, options, Some(last), existing.rows).mark };
+        let has_same_rows = key.enforced && description.steady && (survey.written, survey.rows) == (0, existing.rows);
+        let has_no_staging = self.inspection.staged_columns.is_none() && !options.keep_staging;
+        has_same_rows && has_no_staging && last.is(spec, &mark, existing.rows)
     }
 
     /// Stages the rows and checks that they are fit to publish. The inner `Err` is a reason to read every row instead.

@@ -63,7 +63,7 @@ fn describe(table: &TableReport, store: &str) -> String {
     );
     lines.extend(table.reasons.iter().map(|reason| format!("  - {reason}")));
     let steps: Vec<_> = table.steps.iter().map(|done| format!("{} {:.2} s", done.step, done.seconds)).collect();
-    lines.push(format!("  steps: {}", steps.join(", ")));
+    lines.extend((!steps.is_empty()).then(|| format!("  steps: {}", steps.join(", "))));
     if table.rows_read == 0 {
         return lines.join("\n");
     }

@@ -96,6 +96,14 @@ pub struct TaskReport {
     pub reasons: Vec<String>,
     /// The instances of its loop that are done, counted from 1.
     pub instances_done: Vec<u32>,
+    /// Whether its SQL or program is done, so that a restart does only the steps after it.
+    pub command_done: bool,
+    /// The tables in which it may write the run's process id.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stamps: Vec<String>,
+    /// The tables that it filters by `@DAC_LAST_PROCESS_ID`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub follows: Vec<String>,
     /// In a dry run, what a real one would send or start.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sql: Vec<String>,

@@ -57,6 +57,10 @@ pub fn may_meet(a: &str, b: &str) -> bool {
     a == b || is_pattern(a) && WildMatch::new(a).matches(b) || is_pattern(b) && WildMatch::new(b).matches(a)
 }
 
+pub fn any_meet(some: &[String], others: &[String]) -> bool {
+    some.iter().any(|one| others.iter().any(|other| may_meet(one, other)))
+}
+
 /// Makes a table's readers wait for its writers, and its writers take turns.
 pub fn link_by_tables(nodes: &mut [Node]) {
     let mut users: BTreeMap<String, [BTreeSet<usize>; 2]> = BTreeMap::new();

@@ -12,6 +12,8 @@ use serde::de::DeserializeOwned;
 use crate::contract::Notes;
 use crate::model::{Error, Result, RunReport, RunStatus, TaskReport, TaskStatus, short_digest};
 
+use crate::policy::order::any_meet;
+
 const FORMAT: i32 = 1;
 /// `status` holds a plan's lock for a moment, to see whether it is free.
 const LOCK_TRIES: u32 = 20;
@@ -67,7 +69,18 @@ impl History {
 
     fn lock_file(&self, plan: &str) -> Result<File> {
         let path = self.folder.join("locks").join(short_digest(plan));
-        File::create(&path).map_err(|error| Error::usage(format!("can't open {}: {error}", path.display())))
+        let file = File::options().read(true).append(true).create(true).open(&path);
+        file.map_err(|error| Error::usage(format!("can't open {}: {error}", path.display())))
+    }
+
+    /// An empty, locked file. As a program's input, it stays locked while the program outlives a killed decant.
+    pub fn lock_program(&self, task: &str, instance: u32) -> Result<File> {
+        let file = self.lock_file(&format!("program\0{task}\0{instance}"))?;
+        let refusal = |_| {
+            Error::refused("its program is still running, from a run that was killed")
+                .with_hint("wait for it, or end it")
+        };
+        file.try_lock().map_err(refusal).map(|()| file)
     }
 
     /// Refuses a plan that is running.
@@ -121,7 +134,39 @@ impl History {
                     .with_hint("wait for it to end"));
             }
         }
+        self.check_stamps(&transaction, run)?;
         Ok(transaction.commit()?)
+    }
+
+    /// Rows that are stamped after a later run has looked for them would look old to it for good.
+    fn check_stamps(&self, connection: &Connection, run: &RunReport) -> Result<()> {
+        let is_left = |task: &&TaskReport| task.status != TaskStatus::Completed;
+        let sql = "SELECT plan, process_id, runs.status = 'running' AND process_id = \
+                   (SELECT max(process_id) FROM runs AS later WHERE later.plan = runs.plan), tasks.report \
+                   FROM runs JOIN tasks USING (process_id) \
+                   WHERE plan <> ? AND (process_id > ? OR runs.status = 'running')";
+        let mut statement = connection.prepare(sql)?;
+        for row in statement.query_map(params![run.plan, run.process_id as i64], |row| row.try_into())? {
+            let (plan, id, may_be_running, report): (String, i64, bool, String) = row?;
+            let (other, is_later): (TaskReport, _) = (from_json(report)?, id as u64 > run.process_id);
+            let is_running = || Ok::<_, Error>(may_be_running && self.is_running(&plan)?);
+            for own in run.tasks.iter().filter(is_left) {
+                if is_later && any_meet(&own.stamps, &other.follows) && (other.started_at.is_some() || is_running()?) {
+                    let problem = format!(
+                        "the later run {id} has the task {}, which would miss the rows that {} stamps",
+                        other.name, own.name
+                    );
+                    return Err(Error::refused(problem).with_hint("start a new run with decant run"));
+                } else if !is_later && is_left(&&other) && any_meet(&other.stamps, &own.follows) && is_running()? {
+                    let problem = format!(
+                        "the plan {plan} is running, and {} would miss the rows that its task {} stamps",
+                        own.name, other.name
+                    );
+                    return Err(Error::refused(problem).with_hint("wait for it to end"));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn record_task(&self, process_id: u64, position: usize, task: &TaskReport) -> Result<()> {

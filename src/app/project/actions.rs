@@ -1,6 +1,6 @@
 //! Actions: the SQL that a task runs around its work, or in place of parts of it.
 
-use super::execution::Running;
+use super::running::Running;
 use super::task::{parse_table, split_connection};
 use crate::config::{ActionUse, Block, DatabaseKind, LoadType, Scope, Templates, When};
 use crate::model::{Error, OnFailure, Replacements, Result, Script, Statement, TargetName, Value};
@@ -111,8 +111,7 @@ impl<'a> Running<'a> {
     }
 
     pub fn run_actions(&self, when: When) -> Result<()> {
-        let is_due = self.task.written.actions.iter().any(|used| used.when == when)
-            && !(self.execution.is_dry() && when == When::Failure);
+        let is_due = self.has_action(when) && !(self.execution.is_dry() && when == When::Failure);
         if is_due { self.run_actions_in(when, &self.scope()).map(drop) } else { Ok(()) }
     }
 

@@ -126,11 +126,12 @@ impl<'d, 'p> Assembly<'d, 'p> {
             if !self
                 .tasks
                 .iter()
-                .flat_map(|other| &other.writes)
+                .flat_map(|other| &other.stamps)
                 .any(|written| order::may_meet(written, &task.reads[0]))
             {
                 let problem = format!(
-                    "the task {} filters on @DAC_LAST_PROCESS_ID, but no task writes {}, so its rows don't carry this project's process ids and would be lost",
+                    "the task {} filters on @DAC_LAST_PROCESS_ID, but no task writes {} with \
+                     @DAC_CURRENT_PROCESS_ID, so its rows don't carry this project's process ids and would be lost",
                     task.name, task.reads[0]
                 );
                 let hint = "name the column with watermark = \"COLUMN\", or list the table in the writes of the task that stamps it";
@@ -191,12 +192,7 @@ impl<'d, 'p> Assembly<'d, 'p> {
         let (mut wanted, mut star): (Vec<_>, _) = ((0..self.tasks.len()).filter(is_in_star).collect(), BTreeSet::new());
         while let Some(index) = wanted.pop() {
             if star.insert(index) {
-                let feeds = |other: &usize| {
-                    self.tasks[*other]
-                        .writes
-                        .iter()
-                        .any(|written| self.tasks[index].reads.iter().any(|read| order::may_meet(written, read)))
-                };
+                let feeds = |other: &usize| order::any_meet(&self.tasks[*other].writes, &self.tasks[index].reads);
                 wanted.extend((0..self.tasks.len()).filter(feeds).chain(self.find(&self.tasks[index].written.after)?));
             }
         }
@@ -246,6 +242,22 @@ impl<'d, 'p> Assembly<'d, 'p> {
             }
         });
         each.collect()
+    }
+
+    /// A driver that counts what another member writes would never see a change, once the group is skipped.
+    fn check_drivers(&self, Gate { group, members, drivers }: &Gate) -> Result<()> {
+        for (driver, member) in drivers.iter().flat_map(|driver| members.iter().map(move |member| (driver, member))) {
+            let (reader, writer) = (&self.tasks[*driver], &self.tasks[*member]);
+            if driver != member && order::any_meet(&reader.reads, &writer.writes) {
+                let problem = format!(
+                    "the driver {} reads what {} writes, so the group would never run again once skipped",
+                    reader.name, writer.name
+                );
+                let error = Error::usage(problem).with_hint(format!("make {} the driver", writer.name));
+                return Err(self.config.at(&["groups", group, "drivers"])(error));
+            }
+        }
+        Ok(())
     }
 
     /// Pairs of chosen tasks that publish in one step.
@@ -332,7 +344,12 @@ impl<'d, 'p> Assembly<'d, 'p> {
                 .for_each(|pair| link(pair[1], pair[0], Until::Ended));
             gates.extend((!drivers.is_empty() && !members.is_empty()).then_some(Gate { group, members, drivers }));
         }
+        for gate in &gates {
+            self.check_drivers(gate)?;
+            gate.members.iter().for_each(|&member| self.tasks[member].remembers = true);
+        }
         order::link_by_tables(&mut nodes);
+
         // Whichever member starts first judges the drivers, so all wait for what the drivers wait for.
         for Gate { members, drivers, .. } in &gates {
             let inside: HashSet<_> = members.iter().map(|member| job_of[member]).collect();
@@ -389,6 +406,11 @@ fn renumber<'p>(
 
 impl<'p> Plan<'p> {
     pub fn assemble(databases: &Databases<'p>, name: &str) -> Result<Plan<'p>> {
-        Assembly::new(databases, databases.project.config.plan(name)?)?.into_plan(name)
+        let config = &databases.project.config;
+        if config.tasks.is_empty() {
+            return Err(Error::usage(format!("{} has no tasks", config.path.display()))
+                .with_hint("write some with decant init"));
+        }
+        Assembly::new(databases, config.plan(name)?)?.into_plan(name)
     }
 }

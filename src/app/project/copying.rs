@@ -7,9 +7,10 @@ use indicatif::HumanCount;
 use parking_lot::Mutex;
 
 use super::databases::canonical;
-use super::execution::{Execution, Running};
+use super::execution::Execution;
 use super::heuristics::Verdicts;
 use super::journal::log_name;
+use super::running::{Done, Running};
 use super::task::{Task, fixed_scope, parse_table};
 use crate::app::copy;
 use crate::app::pass::{Pass, Request, Work};
@@ -96,8 +97,8 @@ impl<'a> Running<'a> {
         Ok(self.in_pass(&requests, &quiet, |pass| pass.repeat_until_settled(&Measuring(is_enough)))?.pop().flatten())
     }
 
-    pub fn copy_in_loop(&self, verdicts: &Verdicts) -> Result<String> {
-        let (count, instances) = self.instances()?;
+    pub fn copy_in_loop(&self, verdicts: &Verdicts) -> Result<Done> {
+        let (count, instances) = self.instances(true)?;
         let mut requests =
             (1..=count).map(|instance| self.request(verdicts, (instance, count))).collect::<Result<Vec<_>>>()?;
         let tables = requests
@@ -105,13 +106,21 @@ impl<'a> Running<'a> {
             .map(|request| Ok(parse_table(&request.options.tables[0])?.1))
             .collect::<Result<HashSet<_>>>()?;
         let are_apart = tables.len() == requests.len();
-        for (request, instance) in requests.iter_mut().zip(1..).filter(|_| !are_apart) {
-            if !request.options.keeps_rows() && request.replacements.full.truncate.is_none() {
-                return Err(Error::usage("its instances copy into the same table, so each would replace the rows of the one before")
-                    .with_hint("put a parameter in the table's name, keep rows with deletes = \"keep\", or give it a truncate action"));
-            }
-            request.options.allow_empty |= instance > 1;
+        let truncation = |request: &Request| {
+            let script = request.replacements.full.truncate.as_ref()?;
+            Some(script.statements.iter().map(|statement| statement.sql.clone()).collect::<Vec<_>>())
+        };
+        let truncations: HashSet<_> = requests.iter().map(truncation).collect();
+        if !are_apart && !self.task.options.keeps_rows() && truncations.len() < requests.len() {
+            return Err(Error::usage(
+                "its instances copy into the same table, so each would replace the rows of the one before",
+            )
+            .with_hint(
+                "put a parameter in the table's name, keep rows with deletes = \"keep\", or give it a \
+                    truncate action that deletes only the instance's own rows",
+            ));
         }
+        requests.iter_mut().skip(1).for_each(|request| request.options.allow_empty |= !are_apart);
         let rows = Mutex::new(0);
         self.repeat(&instances, are_apart, |instance| {
             let request = std::slice::from_ref(&requests[instance as usize - 1]);
@@ -119,13 +128,18 @@ impl<'a> Running<'a> {
             *rows.lock() += table.rows_written;
             table.error.map_or(Ok(()), Err)
         })?;
-        self.keep_note(verdicts, verdicts.analyze != Some(false))?;
-        Ok(format!("{} of {count} instance(s) copied {} rows", instances.len(), HumanCount(rows.into_inner())))
+        let word = format!("{} of {count} instance(s) copied {} rows", instances.len(), HumanCount(rows.into_inner()));
+        let note = self.next_note(verdicts, verdicts.analyze != Some(false), false);
+        self.keep_note(note.as_ref()).map(|()| Done { word, note })
     }
 
-    /// A note that is lost only makes the next load read more.
-    fn keep_note(&self, verdicts: &Verdicts, analyzed: bool) -> Result<()> {
-        self.next_note(verdicts, analyzed).map_or(Ok(()), |note| self.execution.notebook.set(self.task, Some(&note)))
+    /// `decant reset` can't know a table that is named at run time, so it leaves the mark to the next run.
+    fn finish_reset(&self, request: &Request) -> Result<()> {
+        let (_, table) = parse_table(&request.options.tables[0])?;
+        if self.task.table.is_some() || self.note.is_some() || self.execution.is_dry() {
+            return Ok(());
+        }
+        self.execution.databases.on(self.task.written.target(), |console| console.forget_mark(&table))
     }
 }
 
@@ -147,7 +161,7 @@ impl<'a> Execution<'a> {
         members: &[Running<'a>],
         verdicts: &[Verdicts],
         ready: &(dyn Fn() + Sync),
-    ) -> Result<Vec<Result<String>>> {
+    ) -> Result<Vec<Result<Done>>> {
         let mut requests = members
             .iter()
             .zip(verdicts)
@@ -156,22 +170,24 @@ impl<'a> Execution<'a> {
         requests.iter_mut().for_each(|request| request.options.together = members.len() > 1);
         let tables = self.copy_requests(members, &requests, ready)?;
         let conclude = |((member, verdicts), table): ((&Running, &Verdicts), TableReport)| {
+            let is_analyzed = table.error.is_none()
+                && (table.has_done(Step::Analyze) || table.mode == Mode::Full || verdicts.analyze == Some(true));
+            // A note that is lost only makes the next load read more.
+            let note = member.next_note(verdicts, is_analyzed, table.error.is_some());
+            member.keep_note(note.as_ref().filter(|_| table.error.is_none() || table.has_done(Step::Publish)))?;
             table.error.clone().map_or(Ok(()), Err)?;
-            member.keep_note(
-                verdicts,
-                table.has_done(Step::Analyze) || table.mode == Mode::Full || verdicts.analyze == Some(true),
-            )?;
             let [rows, inserted, updated, deleted] =
                 [table.rows_resumed + table.rows_written, table.rows_inserted, table.rows_updated, table.rows_deleted]
                     .map(HumanCount);
             let rejected = table
                 .reject_file
                 .map_or(String::new(), |file| format!("; {} rejected, see {}", table.rows_rejected, file.display()));
-            Ok(match table.mode {
+            let word = match table.mode {
                 _ if self.is_dry() => format!("it would copy {} to {}", table.source, table.target),
                 Mode::Full => format!("a full load of {rows} rows{rejected}"),
                 _ => format!("{inserted} inserted, {updated} updated, {deleted} deleted{rejected}"),
-            })
+            };
+            Ok(Done { word, note })
         };
         Ok(members.iter().zip(verdicts).zip(tables).map(conclude).collect())
     }
@@ -183,7 +199,7 @@ impl<'a> Execution<'a> {
         requests: &[Request],
         ready: &(dyn Fn() + Sync),
     ) -> Result<Vec<TableReport>> {
-        requests.iter().try_for_each(|request| parse_table(&request.options.tables[0]).map(drop))?;
+        members.iter().zip(requests).try_for_each(|(member, request)| member.finish_reset(request))?;
         let mut logs = Vec::new();
         for Running { task, .. } in members {
             logs.push(

@@ -6,19 +6,18 @@ use std::time::Instant;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::assemble::Plan;
+use super::assemble::{Gate, Plan};
 use super::databases::{Databases, canonical};
 use super::heuristics::Verdicts;
 use super::journal::Journal;
 use super::moments::Moments;
 use super::notes::{Note, Notebook};
+use super::running::{Done, Running};
 use super::task::Task;
-use crate::config::{Config, DatabaseKind, LoadType, Query, Scope, Variables, When};
-use crate::model::{Error, ErrorKind, LoadMode, Result, TaskStatus, parallel_map};
+use crate::config::{Config, DatabaseKind, LoadType, Query, When};
+use crate::model::{ErrorKind, LoadMode, Result, TaskStatus};
 use crate::policy::order;
 use crate::scheduler::board::{Blocked, Jobs};
-
-const MAX_INSTANCES: u32 = 10_000;
 
 pub struct Execution<'a> {
     pub databases: &'a Databases<'a>,
@@ -30,23 +29,12 @@ pub struct Execution<'a> {
     /// For each job, whether it or a job before it may change a source.
     pub follows_a_writer: Vec<bool>,
     pub has_successors: Vec<bool>,
-    widths: &'a [usize],
+    pub widths: &'a [usize],
     /// For each gate, why its members are skipped, if they are.
     gates: Vec<OnceLock<Result<Option<String>>>>,
     /// For each task, once it is judged.
     verdicts: Vec<Mutex<Option<Verdicts>>>,
-    query: Box<Query<'a>>,
-}
-
-/// A task that has started.
-pub struct Running<'a> {
-    pub execution: &'a Execution<'a>,
-    pub index: usize,
-    pub task: &'a Task<'a>,
-    pub job: usize,
-    pub load: LoadType,
-    /// Of its last success.
-    pub note: Option<Note>,
+    pub query: Box<Query<'a>>,
 }
 
 impl<'a> Execution<'a> {
@@ -117,15 +105,17 @@ impl<'a> Execution<'a> {
         let task = &self.plan.tasks[index];
         let job = self.plan.jobs.partition_point(|job| job[0] <= index) - 1;
         let note = if task.remembers { self.notebook.get(task)? } else { None };
-        let is_incremental = match &task.table {
-            _ if !task.remembers || task.written.is_copy() && task.options.mode == LoadMode::Full => false,
-            Some((_, table)) => {
-                let record = self.databases.on(task.written.target(), |console| console.record(table))?;
-                record.is_some_and(|record| {
-                    !record.is_reset() && (!record.mark.key.is_empty() || task.options.keeps_rows())
-                })
+        let is_noted = note.as_ref().is_some_and(|note| note.process_id == self.journal.run.lock().process_id);
+        let record = |(_, table): &(_, _)| self.databases.on(task.written.target(), |console| console.record(table));
+        let record = task.table.as_ref().filter(|_| task.remembers).map(record).transpose()?;
+        let record = record.map(|record| record.filter(|record| !record.is_reset()));
+        let is_incremental = match (&record, &note) {
+            _ if task.written.is_copy() && task.options.mode == LoadMode::Full => false,
+            (_, Some(note)) if is_noted => note.was_incremental,
+            (Some(record), _) => {
+                record.as_ref().is_some_and(|record| !record.mark.key.is_empty() || task.options.keeps_rows())
             }
-            None => note.is_some(),
+            (None, note) => note.is_some(),
         };
         Ok(Running {
             execution: self,
@@ -134,21 +124,28 @@ impl<'a> Execution<'a> {
             job,
             load: if is_incremental { LoadType::Incremental } else { LoadType::Full },
             note,
+            is_noted,
+            lacks_table: matches!(record, Some(None)),
         })
     }
 
     fn verdicts(&self, running: &Running) -> Result<Verdicts> {
         let mut kept = self.verdicts[running.index].lock();
         if kept.is_none() {
-            *kept = Some(running.judge()?);
+            let mut verdicts = running.judge()?;
+            if let Some(why) = running.owed().filter(|_| verdicts.skip.is_some()) {
+                verdicts.skip = None;
+                verdicts.reasons.push(format!("it runs all the same, as {why}"));
+            }
+            *kept = Some(verdicts);
         }
         Ok(kept.clone().unwrap_or_default())
     }
 
     /// Why a task is skipped for its group's sake, if it is.
-    fn closed_gate(&'a self, task: usize) -> Result<Option<String>> {
-        for (gate, decision) in self.plan.gates.iter().zip(&self.gates).filter(|(gate, _)| gate.members.contains(&task))
-        {
+    fn closed_gate(&'a self, member: &Running) -> Result<Option<String>> {
+        let holds = |gate: &Gate| gate.members.contains(&member.index) && member.owed().is_none();
+        for (gate, decision) in self.plan.gates.iter().zip(&self.gates).filter(|(gate, _)| holds(gate)) {
             let decide = || {
                 // Once a member has run, the drivers have nothing left to count.
                 let has_run = |&member: &usize| {
@@ -164,7 +161,12 @@ impl<'a> Execution<'a> {
                 }
                 Ok(None)
             };
-            if let Some(why) = decision.get_or_init(decide).clone()? {
+            let Some(why) = decision.get_or_init(decide).clone()? else { continue };
+            // A run that opened the gate may have ended before it came to this member.
+            let last = |note: Option<&Note>| note.map(|note| note.process_id);
+            let drivers = gate.drivers.iter().map(|&driver| self.notebook.get(&self.plan.tasks[driver]));
+            let opened = drivers.map(|note| Ok(last(note?.as_ref()))).collect::<Result<Vec<_>>>()?.into_iter().min();
+            if member.task.written.heuristics.task.is_some() || last(member.note.as_ref()) >= opened.flatten() {
                 return Ok(Some(why));
             }
         }
@@ -180,7 +182,7 @@ impl<'a> Execution<'a> {
     ) -> Result<Vec<Result<String>>> {
         let (mut verdicts, mut skips) = (Vec::new(), Vec::new());
         for member in members {
-            let closed = self.closed_gate(member.index)?;
+            let closed = self.closed_gate(member)?;
             verdicts.push(if closed.is_some() { Verdicts::default() } else { self.verdicts(member)? });
             skips.push(closed.or(verdicts.last().and_then(|verdicts| verdicts.skip.clone())));
             self.journal.jot(member.index, |report| {
@@ -193,18 +195,26 @@ impl<'a> Execution<'a> {
             return Ok(skips.into_iter().map(|why| Ok(format!("skipped, as {why}"))).collect());
         }
         for (member, &restarted) in members.iter().zip(restarted) {
+            member.note_start()?;
             if restarted {
                 member.run_actions(When::Restart)?;
             }
-            member.run_actions(When::Before)?;
+            if !member.is_command_done() {
+                member.run_actions(When::Before)?;
+            }
         }
+        // An action may change what the successors read.
+        let ready = if members.iter().any(|member| member.has_action(When::Success)) { &|| () } else { ready };
         let outcomes = match members {
             [only] if !only.task.written.is_copy() => vec![only.run_command(&verdicts[0])],
             [only] if only.task.written.repeat.is_some() => vec![only.copy_in_loop(&verdicts[0])],
             _ => self.copy(members, &verdicts, ready)?,
         };
-        let finish = |(member, outcome): (&Running, Result<String>)| {
-            outcome.and_then(|word| member.run_actions(When::Success).map(|()| word))
+        let finish = |(member, outcome): (&Running, Result<Done>)| {
+            let Done { word, note } = outcome?;
+            member.run_actions(When::Success)?;
+            let unfinished = note.filter(|note| note.is_unfinished);
+            member.keep_note(unfinished.map(|note| Note { is_unfinished: false, ..note }).as_ref()).map(|()| word)
         };
         Ok(members.iter().zip(outcomes).map(finish).collect())
     }
@@ -300,78 +310,5 @@ impl Execution<'_> {
         {
             self.journal.update(task, |report| (report.status, report.reason) = (status, reason.to_owned()));
         }
-    }
-}
-
-impl<'a> Running<'a> {
-    /// The parameters for one instance of its loop.
-    pub fn scope_of(&self, load: LoadType, (instance, instances): (u32, u32)) -> Scope<'a> {
-        let (execution, run) = (self.execution, self.execution.journal.run.lock());
-        let variables = Variables {
-            process_id: run.process_id,
-            last_process_id: self.note.as_ref().map_or(0, |note| note.process_id),
-            started_at: run.first_started_at,
-            task: self.task.name.clone(),
-            instance,
-            instances,
-        };
-        Scope::new(
-            [&self.task.plan.parameters, &self.task.written.parameters, &execution.config.parameters],
-            load,
-            variables,
-            &*execution.query,
-        )
-    }
-
-    pub fn scope(&self) -> Scope<'a> {
-        self.scope_of(self.load, (1, 1))
-    }
-
-    pub fn step(&self, name: &str) {
-        self.execution.journal.update(self.index, |report| report.steps.push(name.to_owned()));
-    }
-
-    /// How many instances it has, and those that are still to run.
-    pub fn instances(&self) -> Result<(u32, Vec<u32>)> {
-        let Some(repeat) = &self.task.written.repeat else { return Ok((1, vec![1])) };
-        let typed = self.scope().text(&repeat.count)?;
-        let count = typed.trim().parse().ok().filter(|count| *count <= MAX_INSTANCES);
-        let count = count.ok_or_else(|| {
-            Error::usage(format!("its loop's count is {typed:?}, and must be a whole number from 0 to {MAX_INSTANCES}"))
-        })?;
-        let journal = self.execution.journal;
-        if repeat.restart_all {
-            journal.update(self.index, |report| report.instances_done.clear());
-        }
-        Ok((
-            count,
-            journal.read(self.index, |report| {
-                (1..=count).filter(|instance| !report.instances_done.contains(instance)).collect()
-            }),
-        ))
-    }
-
-    /// Runs each of `instances`, until one fails.
-    pub fn repeat(&self, instances: &[u32], side_by_side: bool, work: impl Fn(u32) -> Result<()> + Sync) -> Result<()> {
-        let (execution, is_loop) = (self.execution, self.task.written.repeat.is_some());
-        let width = if side_by_side && !execution.is_dry() { execution.widths[self.job] } else { 1 };
-        parallel_map(instances, width, |&instance| {
-            execution.databases.cancel.check()?;
-            work(instance)
-                .map_err(|error| if is_loop { error.context(format!("instance {instance}")) } else { error })?;
-            if is_loop && !execution.is_dry() {
-                execution.journal.update(self.index, |report| report.instances_done.push(instance));
-            }
-            Ok(())
-        })
-        .map(drop)
-    }
-
-    /// Its note as JSON, if it keeps one.
-    pub fn next_note(&self, verdicts: &Verdicts, analyzed: bool) -> Option<String> {
-        let (process_id, last) = (self.execution.journal.run.lock().process_id, self.note.as_ref());
-        let analyzed_at = analyzed.then(Timestamp::now).or(last.and_then(|note| note.analyzed_at));
-        let note = Note { process_id, analyzed_at, seen: verdicts.seen.clone() };
-        (self.task.remembers && !self.execution.is_dry()).then(|| serde_json::to_string(&note).expect("plain data"))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::execution::Running;
+use super::running::Running;
 use super::task::{parse_table, split_connection, table_key};
 use crate::config::{LoadType, Scope};
 use crate::contract::Tally;

@@ -15,6 +15,7 @@ mod notes;
 mod operations;
 mod program;
 mod run;
+mod running;
 mod schema;
 mod task;
 

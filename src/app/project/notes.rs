@@ -23,9 +23,22 @@ const ID_EPOCH: i64 = 1_577_836_800;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Note {
     pub process_id: u64,
+    /// The process id of the success before, and the type of this load, for a restart that has steps left to do.
+    pub process_id_before: u64,
+    pub was_incremental: bool,
+    /// A run has begun the task and not finished it, so no heuristic may skip it.
+    pub is_unfinished: bool,
+    /// As [`Task::digest`].
+    pub digest: String,
     pub analyzed_at: Option<Timestamp>,
     /// The tally of each table that its heuristics count, as it was then.
     pub seen: BTreeMap<String, Tally>,
+}
+
+impl Note {
+    pub fn text(&self) -> String {
+        serde_json::to_string(self).expect("plain data")
+    }
 }
 
 pub struct Notebook<'d> {
@@ -89,7 +102,10 @@ impl<'d> Notebook<'d> {
     }
 
     /// `None` forgets it.
-    pub fn set(&self, task: &Task, note: Option<&str>) -> Result<()> {
+    pub fn set(&self, task: &Task, note: Option<&Note>) -> Result<()> {
+        let text = note.map(Note::text);
+        let note = text.as_deref();
+
         match self.store_of(task)? {
             Some(store) => self.databases.on(store, |console| console.set_note(&key_of(task), note)),
             None => self.databases.project.records()?.set_note(&key_of(task), note),

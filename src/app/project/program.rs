@@ -2,13 +2,13 @@
 
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::execution::Running;
 use super::journal::log_name;
+use super::running::Running;
 use crate::config::Scope;
 use crate::model::{Cancel, Error, Result};
 
@@ -30,7 +30,7 @@ pub fn find(program: &str, folder: &Path) -> Result<PathBuf> {
 }
 
 impl Running<'_> {
-    pub fn run_program(&self, written: &[String], scope: &Scope) -> Result<()> {
+    pub fn run_program(&self, written: &[String], scope: &Scope, instance: u32) -> Result<()> {
         let (execution, words) =
             (self.execution, written.iter().map(|word| scope.text(word)).collect::<Result<Vec<_>>>()?);
         let Some((log, path)) = execution.journal.open_log(&log_name(&[&self.task.name, "output"]))? else {
@@ -40,16 +40,19 @@ impl Running<'_> {
         let (folder, failed) = (Path::new(".").join(&execution.config.folder), |error| {
             Error::database(format!("can't run {}: {error}", words[0]))
         });
+        let lock = execution.databases.project.records()?.lock_program(&self.task.name, instance)?;
         let mut command = Command::new(find(&words[0], &folder)?);
         command
             .args(&words[1..])
             .current_dir(folder)
-            .stdin(Stdio::null())
+            .stdin(lock.try_clone().map_err(failed)?)
             .stdout(log.0.try_clone().map_err(failed)?)
             .stderr(log.0);
         // Its own group, so that a stop reaches whatever it has started.
         command.process_group(0).env("DECANT_PROCESS_ID", scope.text("@DAC_CURRENT_PROCESS_ID")?);
         let status = wait(command.spawn().map_err(failed)?, &execution.databases.cancel).map_err(failed)?;
+        // What it left running on purpose is no obstacle to the next run.
+        lock.unlock().map_err(failed)?;
         match status.success() {
             true => Ok(()),
             false => execution.databases.cancel.check().and(Err(Error::database(format!(

@@ -205,18 +205,26 @@ fn initial_reports(plan: &Plan, earlier: Option<&RunReport>) -> Vec<TaskReport> 
             [first, rest @ ..] => format!("it waits for {first} and {} more", rest.len()),
         };
         let report = |&task: &usize| {
-            let (name, after) = (plan.tasks[task].name.clone(), after.clone());
-            match before.get(&name) {
-                Some(&done) if done.status == TaskStatus::Completed => TaskReport { after, ..done.clone() },
+            let task = &plan.tasks[task];
+            let fresh = TaskReport {
+                name: task.name.clone(),
+                after: after.clone(),
+                reason: reason.clone(),
+                stamps: task.stamps.clone(),
+                follows: task.follows.clone(),
+                ..TaskReport::default()
+            };
+            match before.get(&task.name) {
+                Some(&done) if done.status == TaskStatus::Completed => {
+                    TaskReport { after: fresh.after, ..done.clone() }
+                }
                 Some(begun) => TaskReport {
-                    name,
-                    after,
-                    reason: reason.clone(),
                     started_at: begun.started_at,
                     instances_done: begun.instances_done.clone(),
-                    ..TaskReport::default()
+                    command_done: begun.command_done,
+                    ..fresh
                 },
-                None => TaskReport { name, after, reason: reason.clone(), ..TaskReport::default() },
+                None => fresh,
             }
         };
         job.iter().map(report).collect::<Vec<_>>()

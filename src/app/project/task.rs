@@ -5,7 +5,9 @@ use std::sync::LazyLock;
 
 use super::databases::canonical;
 use crate::config::{self, Config, LoadType, Scope, Usage, Variables, When};
-use crate::model::{Analyze, CopyOptions, Error, LoadMode, Result, Selector, TableName, TargetName, quote_ident};
+use crate::model::{
+    Analyze, CopyOptions, Error, LoadMode, Result, Selector, TableName, TargetName, quote_ident, short_digest,
+};
 use crate::policy::order::Rank;
 
 /// DAC's parameters that stand for options of a copy.
@@ -35,6 +37,11 @@ pub struct Task<'p> {
     pub is_incremental_by_design: bool,
     /// Whether its filters use `@DAC_LAST_PROCESS_ID`.
     pub filters_by_process_id: bool,
+    /// The tables in which it may write the run's process id, and those in which it looks for later ones than its last.
+    pub stamps: Vec<String>,
+    pub follows: Vec<String>,
+    /// Of its commands, filters and actions, with their parameters.
+    pub digest: String,
 }
 
 /// A name for a table that is the same however it is written, on any connection.
@@ -94,6 +101,9 @@ impl<'p> Task<'p> {
             remembers: false,
             is_incremental_by_design: false,
             filters_by_process_id: false,
+            stamps: Vec::new(),
+            follows: Vec::new(),
+            digest: String::new(),
         };
         if let Some(copies) = copies {
             task.set_up_copy(config, &scope, copies).map_err(config.at(&["tasks", entry, "copy"]))?;
@@ -175,6 +185,16 @@ impl<'p> Task<'p> {
         };
         let at = |key| ["tasks", self.entry, key];
         survey(Vec::from_iter(self.options.filter.clone()), &at("where"), &mut usage)?;
+        let narrows_later = usage.depends_on_load_type || usage.has_last_process_id();
+        if narrows_later && !self.options.keeps_rows() && self.options.mode != LoadMode::Full {
+            let error = Error::usage(
+                "where differs after the first load, so the rows that it then leaves out would be deleted",
+            );
+            return Err(config.at(&at("where"))(
+                error.with_hint("make it an incremental_filter, or set deletes = \"keep\""),
+            ));
+        }
+
         survey(Vec::from_iter(self.options.incremental_filter.clone()), &at("incremental_filter"), &mut usage)?;
         self.filters_by_process_id = usage.has_last_process_id();
         survey(
@@ -213,8 +233,17 @@ impl<'p> Task<'p> {
             )?;
             self.connections.extend(used.on.as_deref());
         }
+        self.digest = short_digest(&usage.texts.join("\n"));
+        let may_stamp = usage.has_current_process_id() && !written.is_copy() || self.runs_a_program();
+        self.stamps = if may_stamp { self.writes.clone() } else { Vec::new() };
+        if self.filters_by_process_id || usage.has_last_process_id() && !written.is_copy() {
+            self.follows = if self.reads.is_empty() { vec!["*".to_owned()] } else { self.reads.clone() };
+        }
         for name in written.rules() {
-            let rule = &config.heuristics[name];
+            let (rule, mut own) = (&config.heuristics[name], Usage::default());
+            survey(Vec::from_iter(rule.changed_sql.clone()), &["heuristics", name], &mut own)?;
+            self.filters_by_process_id |= written.is_copy() && own.has_last_process_id();
+
             survey(
                 rule.changed_sql.iter().chain(&rule.target_sql).chain(&rule.tables).cloned().collect(),
                 &["heuristics", name],
@@ -230,6 +259,7 @@ impl<'p> Task<'p> {
             || self.is_incremental_by_design
             || written.rules().next().is_some()
             || written.analyze_frequency.is_some()
+            || written.is_copy() && self.table.is_none()
             || !written.is_copy() && self.options.analyze == Analyze::Full
             || written.actions.iter().any(|used| used.load.is_some());
         Ok(())

@@ -34,6 +34,8 @@ pub struct Publication<'a> {
     unique: Vec<Index>,
     /// Whether one of those is built only after the rows are published, and so can't refuse any.
     pub lacks_unique: bool,
+    /// Whether the table has the right columns and every index already.
+    pub needs_only_rows: bool,
 }
 
 impl<'a> Publication<'a> {
@@ -44,10 +46,20 @@ impl<'a> Publication<'a> {
         staging: &'a Staging,
         screens: bool,
     ) -> Result<Publication<'a>> {
+        Publication::for_table(connection, spec, staging, staging.target.standing(connection, &spec.target)?, screens)
+    }
+
+    pub fn for_table(
+        connection: &Connection,
+        spec: &'a LoadSpec,
+        staging: &'a Staging,
+        standing: Option<Standing>,
+        screens: bool,
+    ) -> Result<Publication<'a>> {
         let (target, templates) = (staging.target, &*staging.target.templates);
         let table = target.database.table_sql(&spec.target);
         let wanted = signature(spec.columns.iter().map(|column| (&column.name, types::name(&column.ty))));
-        let Some(standing) = target.standing(connection, &spec.target)? else {
+        let Some(standing) = standing else {
             return Publication::swap(connection, spec, staging, None, wanted);
         };
         let is_plain = standing
@@ -94,11 +106,9 @@ impl<'a> Publication<'a> {
             _ => "publish: by inserting".to_owned(),
         };
 
-        let new_unique: Vec<_> = target
-            .missing_indexes(connection, spec, &definition.indexes)?
-            .into_iter()
-            .filter(|index| index.unique)
-            .collect();
+        let missing = target.missing_indexes(connection, spec, &definition.indexes)?;
+        let needs_only_rows = preparation.is_empty() && missing.is_empty();
+        let new_unique: Vec<_> = missing.into_iter().filter(|index| index.unique).collect();
         let unique = definition.indexes.iter().filter(|index| index.unique).chain(&new_unique).cloned().collect();
         let record = Record {
             definition: is_plain.then(|| definition.signature()),
@@ -113,6 +123,7 @@ impl<'a> Publication<'a> {
             fill: Some(fill),
             unique,
             lacks_unique: !new_unique.is_empty(),
+            needs_only_rows,
         })
     }
 
@@ -151,6 +162,7 @@ impl<'a> Publication<'a> {
             fill: None,
             unique,
             lacks_unique: false,
+            needs_only_rows: false,
         })
     }
 

@@ -30,6 +30,8 @@ pub struct DuckTarget<'a> {
     pub(super) database: &'a Database,
     pub(super) templates: Arc<Templates>,
     memory: Mutex<TargetMemory>,
+    /// What `inspect` found, for `plan`. Each look at DuckDB's catalog goes through all of its tables.
+    inspected: Mutex<HashMap<TargetName, Standing>>,
     share: Share<'a>,
     cancel: Cancel,
     _settings: Held<'a>,
@@ -62,6 +64,7 @@ impl<'a> DuckTarget<'a> {
             database,
             templates,
             memory: Mutex::new(memory),
+            inspected: Mutex::default(),
             share: Share::take(database, Some(memory.bytes))?,
             cancel: cancel.clone(),
             _settings,
@@ -126,9 +129,12 @@ impl Target for DuckTarget<'_> {
         self.database.transaction(|connection| {
             let staged =
                 State::existing(self.database, connection)?.map(|state| state.staged(table)).transpose()?.flatten();
+            self.inspected.lock().remove(table);
             let existing = self.standing(connection, table)?.map(|standing| {
                 let rows = self.count_rows(connection, &self.database.table_sql(table))?;
-                Ok::<_, Error>(Existing { rows, loaded: standing.published.map(|published| published.loaded) })
+                let loaded = standing.published.as_ref().map(|published| published.loaded.clone());
+                self.inspected.lock().insert(table.clone(), standing);
+                Ok::<_, Error>(Existing { rows, loaded })
             });
             Ok(Inspection {
                 existing: existing.transpose()?,
@@ -141,14 +147,16 @@ impl Target for DuckTarget<'_> {
     fn plan(&self, spec: &LoadSpec) -> Result<LoadPlan> {
         check_names(spec)?;
         let staging = Staging::for_rows(self, spec);
-        let publication = Publication::decide(&self.database.connect()?, spec, &staging, false)?;
+        let standing = self.inspected.lock().remove(&spec.target);
+        let publication = Publication::for_table(&self.database.connect()?, spec, &staging, standing, false)?;
         let mut reasons = vec![publication.reason.clone()];
         if schema_of(&spec.target).eq_ignore_ascii_case(&self.database.catalog) {
             let name = self.database.table_sql(&spec.target);
             reasons.push(format!("the file has its schema's name, so queries must write {name} in full"));
         }
         let sql = staging.create_statements().into_iter().chain([staging.insert_statement("decant_chunk(0)", 0)]);
-        Ok(LoadPlan { reasons, sql: sql.chain(publication.statements()).collect() })
+        let sql = sql.chain(publication.statements()).collect();
+        Ok(LoadPlan { reasons, sql, needs_only_rows: publication.needs_only_rows })
     }
 
     fn definition(&self, spec: &LoadSpec) -> Result<Vec<String>> {

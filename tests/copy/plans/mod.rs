@@ -7,6 +7,7 @@ mod operations;
 mod order;
 mod parameters;
 mod restart;
+mod unfinished;
 
 use std::fs;
 

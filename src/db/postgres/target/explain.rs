@@ -11,7 +11,7 @@ use crate::model::{IndexKind, Result, quote_ident};
 pub fn plan(load: &PgLoad) -> Result<LoadPlan> {
     let PgLoad { spec, design, staging, target, .. } = load;
     let mut plan =
-        LoadPlan { reasons: Vec::new(), sql: staging.creation.iter().chain([&staging.copy]).cloned().collect() };
+        LoadPlan { sql: staging.creation.iter().chain([&staging.copy]).cloned().collect(), ..LoadPlan::default() };
     for pair in design.mapping.pairs.iter().filter(|pair| design.is_ours && pair.theirs.data_type != pair.ours.declared)
     {
         let (name, theirs, ours) = (name_list([&pair.theirs.name]), &pair.theirs.data_type, &pair.ours.declared);
