@@ -18,7 +18,9 @@ demo: $(DUCKDB)
 	cargo build --release $(FLAGS) --bins --example report
 	@scripts/with-postgres.sh scripts/demo.sh
 
-test: $(DUCKDB) $(OLD_DUCKDB)/libduckdb.so
+test: $(DUCKDB) $(OLD_DUCKDB)/libduckdb.so $(PYTHON)/test.installed
+	@scripts/test-clients.sh
+
 	@scripts/find-program.sh postgres
 	@scripts/find-program.sh pgbouncer
 	@for major in 15 18; do PG_BIN= PG_MAJOR=$$major scripts/find-program.sh postgres || exit; done
@@ -32,9 +34,11 @@ lint: $(DUCKDB) $(PYTHON)/lint.installed
 	cargo clippy --all-targets $(FLAGS) -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --no-deps $(FLAGS)
 	$(PYTHON)/bin/shellcheck scripts/*.sh .ci/run
-	$(PYTHON)/bin/ruff check --no-cache benches
-	$(PYTHON)/bin/ruff format --no-cache --check benches
+	$(PYTHON)/bin/ruff check --no-cache benches tests
+	$(PYTHON)/bin/ruff format --no-cache --check benches tests
 	$(PYTHON)/bin/mypy --strict --cache-dir=target/mypy benches/peers
+	@scripts/test-clients.sh
+	javac -Xlint:all -Werror -d target/java tests/clients/*.java
 
 bench: $(DUCKDB) $(PYTHON)/bench.installed
 	cargo build --release $(FLAGS) --bins --example timed_copy

@@ -17,6 +17,7 @@
 //!   It also verifies and repairs tables, and returns a [`Verification`].
 //! - [`Store`] is the target, and gives connections for querying it.
 //! - [`PlanJob`] runs a plan of a [`Project`], which is a `decant.toml` with its history, and returns a [`RunReport`].
+//! - [`server`] runs a project's plans on schedule, and answers queries on its store.
 //! - [`setup_page_read`] installs the faster way to read, which needs a superuser once.
 //!
 //! Every call blocks. From async code, use `spawn_blocking`. The `decant` command is built on this API alone.
@@ -31,6 +32,7 @@ mod engine;
 mod model;
 mod policy;
 mod scheduler;
+pub mod server;
 
 /// The DuckDB crate that [`Store::connect`] returns a connection of.
 pub use duckdb;

@@ -8,9 +8,13 @@ mod rejects;
 mod store;
 
 pub use copy::CopyJob;
-pub use project::{PlanJob, Project, SchemaChange};
+pub use project::{PlanJob, Project, SchemaChange, records_folder};
 pub use store::Store;
 
+pub use crate::db::duckdb::{
+    Admitted as AdmittedQuery, Database as ServedDatabase, Extras as ReaderExtras, OUT_OF_MEMORY, Reader,
+    Request as ReaderRequest,
+};
 pub use crate::db::postgres::PageReadSetup;
 use crate::db::postgres::Server;
 use crate::model::Result;

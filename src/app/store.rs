@@ -79,11 +79,6 @@ impl Store {
         matches!(&self.kind, Kind::DuckDb(Embedded { location: Location::Memory, .. }))
     }
 
-    /// Whether it is a DuckDB store that nothing has used yet.
-    pub(super) fn is_unopened(&self) -> bool {
-        matches!(&self.kind, Kind::DuckDb(embedded) if embedded.database.lock().is_none())
-    }
-
     pub(super) fn console(&self, read_only: bool, cancel: &Cancel) -> Result<Arc<dyn Console>> {
         Ok(match &self.kind {
             Kind::DuckDb(embedded) => {

@@ -1,11 +1,13 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use clap::{Args, Parser, Subcommand};
 use decant::{CopyOptions, CopySettings, PageReadSetup, TableSettings};
 
 use super::project::{CONFIG, ProjectCommand};
+use super::serve::ServeArgs;
 
 /// Copies PostgreSQL tables into reporting stores, fast and exactly.
 #[derive(Parser)]
@@ -26,8 +28,25 @@ pub enum Command {
     /// Prepare a source database
     #[command(subcommand)]
     Setup(Setup),
+    /// Run plans on their schedules, answer SQL clients, and show the run console
+    Serve(ServeArgs),
     #[command(flatten)]
     Project(ProjectCommand),
+}
+
+/// Puts the command's own name for one of DAC's verbs, which work in any letter case.
+pub fn with_dac_verbs(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let verbs = [("StartETL", "start"), ("StopETL", "stop"), ("ETLStatus", "status"), ("DatabaseStatus", "check")];
+    if let Some((_, own)) =
+        verbs.iter().find(|(verb, _)| arguments.get(1).is_some_and(|typed| typed.eq_ignore_ascii_case(verb)))
+    {
+        arguments[1] = own.into();
+        arguments
+            .iter_mut()
+            .filter(|typed| typed.eq_ignore_ascii_case("-wait"))
+            .for_each(|typed| *typed = "--wait".into());
+    }
+    arguments
 }
 
 #[derive(Subcommand)]

@@ -1,9 +1,11 @@
 //! The command line: the only place that prints.
 
 mod args;
+mod control;
 mod progress;
 mod project;
 mod run_text;
+mod serve;
 mod summary;
 
 use std::io::Write;
@@ -24,10 +26,12 @@ const INTERRUPTED: u8 = 130;
 const GRACE: Duration = Duration::from_secs(3);
 
 pub fn main() -> ExitCode {
-    let outcome = match Cli::try_parse().map(|cli| cli.command) {
+    let outcome = match Cli::try_parse_from(args::with_dac_verbs(std::env::args_os().collect())).map(|cli| cli.command)
+    {
         Ok(Command::Copy(args)) => copy(&args).inspect_err(|error| print_json_error(error, args.shared.json)),
         Ok(Command::Verify(args)) => verify(&args).inspect_err(|error| print_json_error(error, args.shared.json)),
         Ok(Command::Setup(Setup::PageRead(args))) => page_read(&args),
+        Ok(Command::Serve(args)) => serve::main(args),
         Ok(Command::Project(command)) => project::main(&command),
         Err(mistake) => Ok(explain_arguments(&mistake)),
     };
@@ -107,12 +111,16 @@ fn page_read(args: &PageReadArgs) -> decant::Result<u8> {
 }
 
 fn cancel_on_signal() -> Cancel {
+    cancel_on_signal_within(GRACE)
+}
+
+fn cancel_on_signal_within(grace: Duration) -> Cancel {
     let cancel = Cancel::default();
     let on_signal = cancel.clone();
     // Without a handler the signal kills the process, which is safe too.
     let _ = ctrlc::set_handler(move || {
         on_signal.cancel();
-        std::thread::sleep(GRACE);
+        std::thread::sleep(grace);
         say("interrupted");
         std::process::exit(INTERRUPTED.into());
     });

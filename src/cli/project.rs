@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum};
-use decant::{PlanJob, Project, RunEvent, RunReport, RunStatus, SchemaChange};
+use decant::server::{Launch, Operation};
+use decant::{Error, Project, RunReport, RunStatus, SchemaChange};
 
 use super::args::Ends;
-use super::progress::Console;
-use super::{FAILED, INTERRUPTED, WRONG_USAGE, cancel_on_signal, print, print_json, print_json_error, run_text, say};
+use super::control::Control;
+use super::{FAILED, INTERRUPTED, WRONG_USAGE, print, print_json, print_json_error, run_text, say};
 
 pub const CONFIG: &str = "decant.toml";
 
@@ -31,6 +32,14 @@ pub enum ProjectCommand {
     },
     /// Continue a plan's last run, if it failed or was stopped
     Restart(OnPlan),
+    /// Have the server continue a plan's last run if that failed, or else start a new one
+    Start {
+        #[command(flatten)]
+        on: OnPlan,
+        /// Wait for its end. That works without a server too
+        #[arg(long)]
+        wait: bool,
+    },
     /// Show the last run and its tasks
     Status(OnPlan),
     /// List the latest runs
@@ -85,6 +94,9 @@ pub struct InFile {
     /// The project's file
     #[arg(long, value_name = "FILE", default_value = CONFIG)]
     config: PathBuf,
+    /// A server's URL, with its token in DECANT_TOKEN [default: the project's own, if it is running]
+    #[arg(long, value_name = "URL")]
+    server: Option<String>,
 }
 
 #[derive(Args)]
@@ -122,8 +134,8 @@ pub enum SchemaAction {
 }
 
 impl InFile {
-    fn open(&self) -> decant::Result<Project> {
-        Project::open(&self.config)
+    fn open(&self) -> decant::Result<Control> {
+        Control::open(&self.config, self.server.as_deref())
     }
 }
 
@@ -143,7 +155,7 @@ impl Confirmation {
 
 pub fn main(command: &ProjectCommand) -> decant::Result<u8> {
     use ProjectCommand::*;
-    let json = matches!(command, Run { on, .. } | Restart(on) | Status(on) | History { on, .. } | Stop(on) if on.json);
+    let json = matches!(command, Run { on, .. } | Start { on, .. } | Restart(on) | Status(on) | History { on, .. } | Stop(on) if on.json);
     let done = |text: &str| {
         say(text);
         0
@@ -152,12 +164,24 @@ pub fn main(command: &ProjectCommand) -> decant::Result<u8> {
         Init { ends, config } => {
             Project::init(config, &ends.source, &ends.target, &ends.tables).map(|notes| done(&notes.join("\n")))
         }
-        Run { on, dry_run } => {
-            run(on, |job, project| if *dry_run { job.dry_run(project) } else { job.run(project) }, *dry_run)
+        Run { on, dry_run: true } => {
+            let report = on.file.open()?.ask(Operation::DryRun { plan: on.plan.clone() })?;
+            (!on.json).then(|| print(&run_text::plan(&report)));
+            Ok(conclude(on, &report))
         }
-        Restart(on) => run(on, PlanJob::restart, false),
+        Run { on, .. } => run(on, Launch::Run),
+        Restart(on) => run(on, Launch::Restart),
+        Start { on, wait: true } => run(on, Launch::Resume),
+        Start { on, .. } => {
+            let Control::Served(client) = on.file.open()? else {
+                return Err(Error::usage("no server is running; start one with decant serve, or add --wait"));
+            };
+            let run = client.start(on.plan.as_deref(), Launch::Resume)?;
+            on.json.then(|| print_json(&run));
+            Ok(done(&run_text::start(&run)))
+        }
         Status(on) => {
-            let run = on.file.open()?.history(on.plan.as_deref(), 1)?.pop();
+            let run = history(on, 1)?.pop();
             if on.json {
                 print_json(&run)
             } else {
@@ -166,7 +190,7 @@ pub fn main(command: &ProjectCommand) -> decant::Result<u8> {
             Ok(0)
         }
         History { on, limit } => {
-            let runs = on.file.open()?.history(on.plan.as_deref(), *limit)?;
+            let runs = history(on, *limit)?;
             if on.json {
                 print_json(&runs)
             } else {
@@ -175,7 +199,7 @@ pub fn main(command: &ProjectCommand) -> decant::Result<u8> {
             Ok(0)
         }
         Stop(on) => {
-            let stopped = on.file.open()?.stop(on.plan.as_deref())?;
+            let stopped: Vec<_> = on.file.open()?.ask(Operation::Stop { plan: on.plan.clone() })?;
             on.json.then(|| print_json(&stopped));
             Ok(done(&if stopped.is_empty() {
                 "Nothing is running.".to_owned()
@@ -184,20 +208,21 @@ pub fn main(command: &ProjectCommand) -> decant::Result<u8> {
             }))
         }
         MarkCompleted { tasks, plan, file } => {
-            let marked = file.open()?.mark_completed(plan.as_deref(), tasks)?;
+            let marked: Vec<String> =
+                file.open()?.ask(Operation::MarkCompleted { plan: plan.clone(), tasks: tasks.clone() })?;
             Ok(done(&format!("Marked as completed: {}. decant restart goes on from there.", marked.join(", "))))
         }
         Reset { tasks, confirmation, file } => {
             let project = file.open()?;
-            let names = project.tasks(tasks)?;
+            let names: Vec<String> = project.ask(Operation::Tasks { names: tasks.clone() })?;
             let warning = format!("The next load of {} task(s) will be full: {}", names.len(), names.join(", "));
             if !confirmation.is_given("reset", &warning) {
                 return Ok(WRONG_USAGE);
             }
-            project.reset(tasks).map(|()| done("Their marks are forgotten."))
+            project.ask(Operation::Reset { names: tasks.clone() }).map(|()| done("Their marks are forgotten."))
         }
         Check(file) => {
-            let findings = file.open()?.check()?;
+            let findings: Vec<decant::Result<String>> = file.open()?.ask(Operation::Check)?;
             findings.iter().for_each(|finding| {
                 say(&finding.as_ref().map_or_else(|error| format!("error: {error:#}"), |text| format!("ok: {text}")))
             });
@@ -214,51 +239,42 @@ pub fn main(command: &ProjectCommand) -> decant::Result<u8> {
     outcome().inspect_err(|error| print_json_error(error, json))
 }
 
-fn run(
-    on: &OnPlan,
-    start: impl FnOnce(&PlanJob, &Project) -> decant::Result<RunReport>,
-    is_dry: bool,
-) -> decant::Result<u8> {
-    let (project, console) = (on.file.open()?, Console::new(String::new()));
-    let job = on.plan.as_deref().map_or_else(PlanJob::default, PlanJob::new).cancelled_by(cancel_on_signal());
-    let report = start(&job.on_event(move |event| show(&console, event, is_dry)), &project)?;
+fn history(on: &OnPlan, most: usize) -> decant::Result<Vec<RunReport>> {
+    on.file.open()?.ask(Operation::History { plan: on.plan.clone(), most })
+}
+
+fn run(on: &OnPlan, launch: Launch) -> decant::Result<u8> {
+    Ok(conclude(on, &on.file.open()?.run(on.plan.as_deref(), launch)?))
+}
+
+/// Prints a run's outcome, and returns the exit code.
+fn conclude(on: &OnPlan, report: &RunReport) -> u8 {
     if on.json {
-        let mut document = serde_json::to_value(&report).expect("plain data");
+        let mut document = serde_json::to_value(report).expect("plain data");
         document["tables"] = report.tables().cloned().collect();
         print_json(&document);
-    } else if is_dry {
-        print(&run_text::plan(&report));
     }
-    say(&run_text::outcome(&report));
-    Ok(match report.status {
+    say(&run_text::outcome(report));
+    match report.status {
         RunStatus::Completed | RunStatus::Planned => 0,
         RunStatus::Stopped => INTERRUPTED,
         _ => FAILED,
-    })
-}
-
-fn show(console: &Console, event: RunEvent, is_dry: bool) {
-    match event {
-        _ if is_dry => {}
-        RunEvent::Started(run) => {
-            console.line(&format!("Run {} of plan {}: {} task(s)", run.process_id, run.plan, run.tasks.len()))
-        }
-        RunEvent::Task(task) => console.line(&run_text::task(task)),
-        RunEvent::InTask { task, event } => console.show_in_task(task, event),
-        _ => {}
     }
 }
 
 fn schema(action: SchemaAction, plan: &str, confirmation: &Confirmation, file: &InFile) -> decant::Result<u8> {
     let change = |change| {
-        file.open()?
-            .change_schema(plan, change)
-            .map(|outcomes| outcomes.iter().for_each(|(table, outcome)| say(&format!("{table}: {outcome}"))))
+        let outcomes: Vec<(String, String)> =
+            file.open()?.ask(Operation::ChangeSchema { plan: plan.into(), change })?;
+        outcomes.iter().for_each(|(table, outcome)| say(&format!("{table}: {outcome}")));
+        Ok::<_, Error>(())
     };
     match action {
         SchemaAction::Json => print(decant::json_schema().trim_end()),
-        SchemaAction::Print => print(&file.open()?.schema_sql(plan)?),
-        SchemaAction::Export => print(file.open()?.model_csv(plan)?.trim_end()),
+        SchemaAction::Print => print(&file.open()?.ask::<String>(Operation::SchemaSql { plan: plan.into() })?),
+        SchemaAction::Export => {
+            print(file.open()?.ask::<String>(Operation::ModelCsv { plan: plan.into() })?.trim_end())
+        }
         SchemaAction::Create => change(SchemaChange::Create)?,
         SchemaAction::Upgrade => change(SchemaChange::Upgrade)?,
         SchemaAction::Drop

@@ -7,6 +7,10 @@ fn counts(run: &RunReport) -> String {
     if counts.is_empty() { "no tasks".to_owned() } else { counts.join(", ") }
 }
 
+pub fn start(run: &RunReport) -> String {
+    format!("Run {} of plan {}: {} task(s)", run.process_id, run.plan, run.tasks.len())
+}
+
 pub fn task(task: &TaskReport) -> String {
     let TaskReport { name, status, reason, seconds, .. } = task;
     match status {

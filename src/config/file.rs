@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::parameters::LoadType;
+use super::server::ServerSettings;
 use super::settings::CopySettings;
 use crate::policy::Rule;
 
@@ -21,6 +22,8 @@ pub struct File {
     pub connections: BTreeMap<String, Connection>,
     /// Limits for a run, and the defaults of every copy task.
     pub executor: Executor,
+    /// The settings of `decant serve`.
+    pub server: ServerSettings,
     /// Values for `@DAC_NAME`.
     pub parameters: Parameters,
     /// Rules about how many rows changed.
@@ -286,6 +289,8 @@ pub struct Plan {
     pub cron: Option<String>,
     /// The time zone of `cron`, as in `Europe/Paris`. The default is UTC.
     pub time_zone: Option<String>,
+    /// The server reports it as stale if no run has completed for this long, as in `2h`.
+    pub stale_after: Option<String>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -4,6 +4,7 @@ mod file;
 mod parameters;
 mod project;
 mod secrets;
+mod server;
 mod settings;
 mod shape;
 mod sql_text;
@@ -15,8 +16,10 @@ use std::path::Path;
 pub use file::{ActionUse, DatabaseKind, Group, Plan, Task, When};
 pub use parameters::{LoadType, Query, Scope, Usage, Variables};
 pub use project::{Config, look_up};
+pub use server::{Schedule, Storage};
 pub use settings::{CopySettings, TableSettings};
 pub use shape::json_schema;
+pub use sql_text::quoted_length;
 pub use templates::{Block, Templates, sql_templates_in};
 
 use crate::model::{Error, Result};

@@ -81,7 +81,7 @@ impl Config {
         };
         config.read_sql_files()?;
         Templates::shared(&config.template_files)?;
-        config.check().map(|()| config)
+        config.check().and_then(|()| config.check_server()).map(|()| config)
     }
 
     /// The line of the key at `path`, or of the nearest table above it.

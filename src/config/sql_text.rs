@@ -39,7 +39,11 @@ fn is_word(c: char) -> bool {
 
 impl Reader {
     fn catch_up(&mut self, sql: &str) {
-        while let Some(c) = sql[self.position..].chars().next() {
+        self.read_while(sql, |_| true)
+    }
+
+    fn read_while(&mut self, sql: &str, goes_on: impl Fn(&Reader) -> bool) {
+        while let Some(c) = sql[self.position..].chars().next().filter(|_| goes_on(self)) {
             let (before, rest) = sql.split_at(self.position);
             let closed = self.dollar_tags.iter().position(|tag| rest.starts_with(tag));
             let tag = rest
@@ -83,6 +87,18 @@ impl Reader {
             self.position += length;
         }
     }
+}
+
+/// The length of the string, quoted name or comment that `sql` begins with, if it begins with one.
+pub fn quoted_length(sql: &str) -> Option<usize> {
+    let start = usize::from(sql.starts_with("e'") || sql.starts_with("E'"));
+    let mut reader = Reader { position: start, ..Reader::default() };
+    reader.read_while(sql, |reader| reader.position == start);
+    let is_inside = |reader: &Reader| reader.place != Place::Open || !reader.dollar_tags.is_empty();
+    is_inside(&reader).then(|| {
+        reader.read_while(sql, is_inside);
+        reader.position
+    })
 }
 
 /// With `is_name`, the text is a table's name and not SQL, so that a value is always part of a name.

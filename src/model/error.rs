@@ -1,12 +1,12 @@
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// A result whose error is decant's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, as far as it decides what happens next.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -14,6 +14,8 @@ pub enum ErrorKind {
     Usage,
     /// Going on would lose or mix up data.
     Refused,
+    /// Other work is in the way, and this can be done once that has ended.
+    Busy,
     /// A value can't arrive unchanged.
     Value,
     /// A value needs a wider type than the one that was measured for its column.
@@ -29,7 +31,7 @@ pub enum ErrorKind {
 }
 
 /// What failed and why, with the way out where one is known. It never holds a password.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
@@ -44,12 +46,17 @@ impl Error {
         Error { kind, message: message.into(), hint: None, sqlstate: None }
     }
 
-    pub(crate) fn usage(message: impl Into<String>) -> Self {
+    /// A mistake in how something was asked for.
+    pub fn usage(message: impl Into<String>) -> Self {
         Error::new(ErrorKind::Usage, message)
     }
 
     pub(crate) fn refused(message: impl Into<String>) -> Self {
         Error::new(ErrorKind::Refused, message)
+    }
+
+    pub(crate) fn busy(message: impl Into<String>) -> Self {
+        Error::new(ErrorKind::Busy, message)
     }
 
     pub(crate) fn database(message: impl Into<String>) -> Self {

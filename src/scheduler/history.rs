@@ -40,6 +40,11 @@ fn from_json<T: DeserializeOwned>(text: String) -> Result<T> {
     serde_json::from_str(&text).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()).into())
 }
 
+/// The refusal to start a plan a second time.
+pub fn is_running(plan: &str) -> Error {
+    Error::busy(format!("the plan {plan} is running")).with_hint("wait for it, or end it with decant stop")
+}
+
 impl History {
     pub fn open(folder: &Path) -> Result<History> {
         fs::create_dir_all(folder.join("locks"))
@@ -92,7 +97,7 @@ impl History {
                 Err(_) => std::thread::sleep(Duration::from_millis(10)),
             }
         }
-        Err(Error::refused(format!("the plan {plan} is running")).with_hint("wait for it, or end it with decant stop"))
+        Err(is_running(plan))
     }
 
     pub fn is_running(&self, plan: &str) -> Result<bool> {
@@ -130,7 +135,7 @@ impl History {
         for other in transaction.prepare(sql)?.query_map(params![run.plan, id], |row| row.try_into())? {
             let (plan, task): (String, String) = other?;
             if self.is_running(&plan)? {
-                return Err(Error::refused(format!("the plan {plan} is running, and has the task {task} too"))
+                return Err(Error::busy(format!("the plan {plan} is running, and has the task {task} too"))
                     .with_hint("wait for it to end"));
             }
         }
@@ -162,7 +167,7 @@ impl History {
                         "the plan {plan} is running, and {} would miss the rows that its task {} stamps",
                         own.name, other.name
                     );
-                    return Err(Error::refused(problem).with_hint("wait for it to end"));
+                    return Err(Error::busy(problem).with_hint("wait for it to end"));
                 }
             }
         }
@@ -217,6 +222,14 @@ impl History {
     /// The plan's last run, for a caller that holds its lock.
     pub fn last_run(&self, plan: &str, _lock: &RunLock) -> Result<Option<RunReport>> {
         Ok(self.runs(Some(plan), 1)?.pop().map(after_a_kill))
+    }
+
+    /// Whether the plan's last run ended with its process, and not by failing, completing or being asked to stop.
+    pub fn was_cut_off(&self, plan: &str) -> Result<bool> {
+        let sql = "SELECT status IN ('running', 'stopped') AND NOT stop_asked FROM runs WHERE plan = ? \
+                   ORDER BY process_id DESC LIMIT 1";
+        let is_unfinished = self.connection.lock().query_row(sql, [plan], |row| row.get(0)).optional()?;
+        Ok(is_unfinished == Some(true) && !self.is_running(plan)?)
     }
 
     /// A later run, and a task of this run's that it completed.

@@ -4,5 +4,5 @@ pub mod board;
 mod history;
 mod tables;
 
-pub use history::History;
+pub use history::{History, is_running};
 pub use tables::{copy_tables, verify_tables};

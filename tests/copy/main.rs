@@ -15,6 +15,7 @@ mod plans;
 mod postgres_target;
 mod rejects;
 mod restart;
+mod server;
 mod support;
 mod tables;
 mod target;

@@ -17,6 +17,13 @@ use crate::model::{Cancel, Error, Result};
 pub struct Stores(Mutex<HashMap<String, Arc<Store>>>);
 
 impl Stores {
+    /// Those that are DuckDB, which must stay open.
+    pub fn embedded(&self) -> Stores {
+        let mut stores = self.0.lock().clone();
+        stores.retain(|_, store| store.postgres().is_none());
+        Stores(Mutex::new(stores))
+    }
+
     pub fn get(&self, config: &Config, connection: &str) -> Result<Arc<Store>> {
         let (mut stores, written) =
             (self.0.lock(), &crate::config::look_up(&config.connections, "connection", connection)?.url);

@@ -17,11 +17,13 @@ mod program;
 mod run;
 mod running;
 mod schema;
+mod serving;
 mod task;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use jiff::Timestamp;
 pub use run::PlanJob;
 pub use schema::SchemaChange;
 
@@ -38,12 +40,24 @@ pub struct Project {
     config: Config,
     stores: Stores,
     history: OnceLock<History>,
+    /// Its stores in memory hold nothing from before this.
+    opened_at: Timestamp,
+}
+
+/// Where the project in this file keeps its history. Two files in one folder are two projects.
+pub fn records_folder(file: &Path) -> PathBuf {
+    file.with_file_name(".decant").join(file.file_stem().filter(|name| *name != "decant").unwrap_or_default())
 }
 
 impl Project {
     /// Reads the file, and refuses mistakes with their lines. It connects to nothing yet.
     pub fn open(path: impl AsRef<Path>) -> Result<Project> {
-        Ok(Project { config: Config::load(path.as_ref())?, stores: Stores::default(), history: OnceLock::new() })
+        Ok(Project {
+            config: Config::load(path.as_ref())?,
+            stores: Stores::default(),
+            history: OnceLock::new(),
+            opened_at: Timestamp::now(),
+        })
     }
 
     /// The database behind one of its connections.
@@ -51,11 +65,9 @@ impl Project {
         self.stores.get(&self.config, connection)
     }
 
-    fn records(&self) -> Result<&History> {
+    pub(crate) fn records(&self) -> Result<&History> {
         if self.history.get().is_none() {
-            // Two files in one folder are two projects.
-            let name = self.config.path.file_stem().filter(|name| *name != "decant").unwrap_or_default();
-            let history = History::open(&self.config.folder.join(".decant").join(name))?;
+            let history = History::open(&records_folder(&self.config.path))?;
             self.history.get_or_init(|| history);
         }
         Ok(self.history.wait())

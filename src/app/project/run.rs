@@ -101,7 +101,7 @@ impl PlanJob {
         let mut is_empty = false;
         for &store in &stores {
             match databases.store(store)?.is_in_memory() {
-                true => is_empty |= databases.store(store)?.is_unopened(),
+                true => is_empty |= earlier.as_ref().is_some_and(|earlier| earlier.started_at < project.opened_at),
                 false => durable = durable.or(Some(store)),
             }
         }

@@ -14,7 +14,8 @@ use crate::engine::{self, Define, Defined, Run, TableJob};
 use crate::model::{ColumnName, CopyOptions, Error, Observer, Result, TargetName};
 
 /// What `decant schema` can do to the target's tables.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum SchemaChange {
     /// Creates those that are missing, with no rows.
     Create,

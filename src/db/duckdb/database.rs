@@ -174,7 +174,7 @@ fn open_file(path: &Path, read_only: bool, cancel: &Cancel) -> Result<(Connectio
                 ))
                 .with_hint(
                     "DuckDB allows one writer or many readers. Close that program, or wait for the other load. \
-                         Serving dashboards during a load is the job of decant serve, which this release lacks",
+                         To answer dashboards during a load, use decant serve",
                 ));
             }
         }

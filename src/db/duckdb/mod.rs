@@ -10,7 +10,9 @@ mod indexes;
 mod load;
 mod mapping;
 mod merge;
+mod paging;
 mod publish;
+mod reader;
 mod screen;
 mod staging;
 mod upkeep;
@@ -22,9 +24,13 @@ mod types;
 
 pub use console::DuckConsole;
 pub use database::{Database, Location};
+pub use reader::{Admitted, Extras, Reader, Request};
 pub use target::DuckTarget;
 
 use crate::model::{Error, ErrorKind};
+
+/// It is in the hint of each such error.
+pub const OUT_OF_MEMORY: &str = "raise --memory-limit";
 
 impl From<duckdb::Error> for Error {
     fn from(error: duckdb::Error) -> Error {
@@ -33,7 +39,7 @@ impl From<duckdb::Error> for Error {
         let message = text.lines().next().unwrap_or_default();
         let error = Error::new(ErrorKind::Database, format!("DuckDB: {message}"));
         if message.starts_with("Out of Memory") || message.contains("failed to pin block") {
-            error.with_hint("raise --memory-limit, or lower --writers")
+            error.with_hint(format!("{OUT_OF_MEMORY}, or lower --writers; under decant serve, raise memory_limit"))
         } else if message.contains("foreign key") {
             error.with_hint("DuckDB can't replace a row that another refers to; merge with --mode incremental, or drop the foreign key")
         } else {

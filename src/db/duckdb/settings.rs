@@ -62,6 +62,14 @@ struct Shares {
     /// The limit in force, unless it is the one that the database had before.
     applied: Option<u64>,
     before: Option<String>,
+    is_fixed: bool,
+}
+
+impl MemoryLimit {
+    /// From now on, loads leave the limit alone.
+    pub fn fix(&self) {
+        self.0.lock().is_fixed = true;
+    }
 }
 
 /// One holder's part of the limit. `None` asks for no limit.
@@ -82,7 +90,7 @@ impl<'a> Share<'a> {
         shares.bytes = shares.bytes + bytes.unwrap_or(0) - old.unwrap_or(0);
         shares.unlimited = shares.unlimited + usize::from(bytes.is_none()) - usize::from(old.is_none());
         let wanted = Some(shares.bytes).filter(|bytes| *bytes > 0 && shares.unlimited == 0 && self.database.durable);
-        if wanted != shares.applied {
+        if wanted != shares.applied && !shares.is_fixed {
             let connection = self.database.connect()?;
             if shares.applied.is_none() {
                 shares.before = connection.query_row("SELECT current_setting('memory_limit')", [], |row| row.get(0))?;

@@ -100,7 +100,8 @@ fn constraints_come_back_validated_or_on_request_not_valid() {
         let pair = joined("");
         pair.store.sql(&format!("ALTER TABLE child ADD CHECK (amount > 0); {addition}"));
         pair.source.sql("INSERT INTO child SELECT n, 1, 1 FROM generate_series(101, 60000) n");
-        let report = pair.copy(&[]).succeeds();
+        pair.copy(&["parent"]).succeeds();
+        let report = pair.copy(&["child"]).succeeds();
         assert_eq!(
             report.stderr.contains("dropped for the load and put back: \"child_parent_fkey\""),
             !addition.is_empty()

@@ -81,6 +81,12 @@ impl Cluster {
     }
 
     /// The folder that holds the data folder and the Unix socket.
+    pub fn psql(&self) -> Command {
+        let mut command = script("psql.sh");
+        command.env("PG_BIN", &self.bin);
+        command
+    }
+
     pub fn folder(&self) -> &Path {
         self.data.parent().unwrap()
     }

@@ -13,6 +13,7 @@ pub fn certificate(common_name: &str) -> (Vec<u8>, Vec<u8>) {
     let mut name = X509Name::builder().unwrap();
     name.append_entry_by_text("CN", common_name).unwrap();
     let (name, mut certificate) = (name.build(), X509::builder().unwrap());
+    certificate.set_version(2).unwrap();
     certificate.set_subject_name(&name).unwrap();
     certificate.set_issuer_name(&name).unwrap();
     certificate.set_pubkey(&key).unwrap();

@@ -1,0 +1,135 @@
+//! DuckDB's types as PostgreSQL's. DuckDB turns each value into text, which is sent as it is or packed.
+
+use pgwire::api::Type;
+
+/// How the text from DuckDB becomes PostgreSQL's binary form.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Packing {
+    /// Whole numbers of these widths in bytes, with spaces between.
+    Numbers(&'static [usize]),
+    Float4,
+    Float8,
+    Decimal,
+    Hex,
+    Text,
+}
+
+/// In its expressions, `#` is the value.
+#[derive(Debug, PartialEq)]
+pub struct Kind {
+    /// DuckDB's names, less their parentheses. Parameters are cast to the first.
+    pub stored: &'static [&'static str],
+    pub name: &'static str,
+    pub ty: Type,
+    pub array: Type,
+    text: &'static str,
+    to_pack: &'static str,
+    pub packing: Packing,
+}
+
+const PLAIN: &str = "#::VARCHAR";
+const FLOAT: &str = "CASE WHEN isfinite(#) THEN #::VARCHAR WHEN isnan(#) THEN 'NaN' \
+                     WHEN # > 0 THEN 'Infinity' WHEN # < 0 THEN '-Infinity' END";
+const DATED: &str = "if(isfinite(#) AND # < '0001-01-02' AND contains(#::VARCHAR, '(BC)'), \
+                     replace(#::VARCHAR, ' (BC)', '') || ' BC', #::VARCHAR)";
+const DAYS: &str = "CASE WHEN isfinite(#) THEN (# - DATE '2000-01-01')::VARCHAR \
+                    WHEN # = 'infinity' THEN '2147483647' WHEN # = '-infinity' THEN '-2147483648' END";
+const MICROSECONDS: &str = "CASE WHEN isfinite(#) THEN (epoch_us(#) - 946684800000000)::VARCHAR \
+                            WHEN # = 'infinity' THEN '9223372036854775807' \
+                            WHEN # = '-infinity' THEN '-9223372036854775808' END";
+const INTERVAL: &str = "(hour(#) * 3600000000 + minute(#) * 60000000 + microsecond(#)) \
+                        || ' ' || day(#) || ' ' || (year(#) * 12 + month(#))";
+const ZONED_TIME: &str = "epoch_us(#::TIME) || ' ' || (-date_part('timezone', #))";
+
+macro_rules! kinds {
+    ($($stored:expr, $name:expr, $ty:ident, $array:ident, $text:expr, $to_pack:expr, $packing:expr;)*) => {
+        [$(Kind {
+            stored: &$stored,
+            name: $name,
+            ty: Type::$ty,
+            array: Type::$array,
+            text: $text,
+            to_pack: $to_pack,
+            packing: { use Packing::*; $packing },
+        }),*]
+    };
+}
+
+/// The first two stand in for all others: text for a plain value, and JSON for a nested one.
+pub static KINDS: [Kind; 17] = kinds! {
+    ["VARCHAR", "ENUM"], "text", TEXT, TEXT_ARRAY, PLAIN, PLAIN, Text;
+    ["JSON"], "json", JSON, JSON_ARRAY, "#::JSON::VARCHAR", "#::JSON::VARCHAR", Text;
+    ["BOOLEAN"], "boolean", BOOL, BOOL_ARRAY, "left(#::VARCHAR, 1)", "#::TINYINT::VARCHAR", Numbers(&[1]);
+    ["SMALLINT", "TINYINT", "UTINYINT"], "smallint", INT2, INT2_ARRAY, PLAIN, PLAIN, Numbers(&[2]);
+    ["INTEGER", "USMALLINT"], "integer", INT4, INT4_ARRAY, PLAIN, PLAIN, Numbers(&[4]);
+    ["BIGINT", "UINTEGER"], "bigint", INT8, INT8_ARRAY, PLAIN, PLAIN, Numbers(&[8]);
+    ["DECIMAL", "HUGEINT", "UHUGEINT", "UBIGINT"], "numeric", NUMERIC, NUMERIC_ARRAY, PLAIN, PLAIN, Decimal;
+    ["FLOAT"], "real", FLOAT4, FLOAT4_ARRAY, FLOAT, FLOAT, Float4;
+    ["DOUBLE"], "double precision", FLOAT8, FLOAT8_ARRAY, FLOAT, FLOAT, Float8;
+    ["BLOB"], "bytea", BYTEA, BYTEA_ARRAY, r"'\x' || lower(hex(#))", "hex(#)", Hex;
+    ["UUID"], "uuid", UUID, UUID_ARRAY, PLAIN, "replace(#::VARCHAR, '-', '')", Hex;
+    ["DATE"], "date", DATE, DATE_ARRAY, DATED, DAYS, Numbers(&[4]);
+    ["TIME"], "time without time zone", TIME, TIME_ARRAY, PLAIN, "epoch_us(#)::VARCHAR", Numbers(&[8]);
+    ["TIME WITH TIME ZONE"], "time with time zone", TIMETZ, TIMETZ_ARRAY, PLAIN, ZONED_TIME, Numbers(&[8, 4]);
+    ["TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"], "timestamp without time zone",
+        TIMESTAMP, TIMESTAMP_ARRAY, DATED, MICROSECONDS, Numbers(&[8]);
+    ["TIMESTAMP WITH TIME ZONE"], "timestamp with time zone",
+        TIMESTAMPTZ, TIMESTAMPTZ_ARRAY, DATED, MICROSECONDS, Numbers(&[8]);
+    ["INTERVAL"], "interval", INTERVAL, INTERVAL_ARRAY, "replace(#::VARCHAR, 'month', 'mon')", INTERVAL,
+        Numbers(&[8, 4, 4]);
+};
+
+/// The type of a column or a parameter.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Shape {
+    pub kind: &'static Kind,
+    pub is_array: bool,
+}
+
+impl Shape {
+    /// `None` for a type that only text or JSON can stand in for.
+    pub fn exactly(stored: &str) -> Option<Shape> {
+        let element = stored.strip_suffix("[]").unwrap_or(stored);
+        let name = element.split('(').next().filter(|_| !element.ends_with(']'))?;
+        let kind = KINDS.iter().find(|kind| kind.stored.contains(&name))?;
+        Some(Shape { kind, is_array: element != stored })
+    }
+
+    pub fn of(stored: &str) -> Shape {
+        let is_nested = stored.ends_with(']') || ["STRUCT", "MAP", "UNION"].iter().any(|name| stored.starts_with(name));
+        Shape::exactly(stored).unwrap_or(Shape { kind: &KINDS[usize::from(is_nested)], is_array: false })
+    }
+
+    /// For the type that a client declares.
+    pub fn declared(ty: &Type) -> Option<Shape> {
+        let ty = match *ty {
+            Type::VARCHAR | Type::BPCHAR | Type::NAME => &Type::TEXT,
+            Type::VARCHAR_ARRAY => &Type::TEXT_ARRAY,
+            _ => ty,
+        };
+        let kind = KINDS.iter().find(|kind| kind.ty == *ty || kind.array == *ty)?;
+        Some(Shape { kind, is_array: kind.array == *ty })
+    }
+
+    pub fn ty(self) -> Type {
+        if self.is_array { &self.kind.array } else { &self.kind.ty }.clone()
+    }
+
+    /// Gives a column's text, or for an array a list of texts.
+    pub fn expression(self, column: &str, is_binary: bool) -> String {
+        let expression = if is_binary { self.kind.to_pack } else { self.kind.text };
+        match self.is_array {
+            true => format!("list_transform({column}, lambda element: {})", expression.replace('#', "element")),
+            false => expression.replace('#', column),
+        }
+    }
+}
+
+/// PostgreSQL's modifier for a decimal's precision and scale, or -1.
+pub fn modifier(stored: &str) -> i32 {
+    let parse = || {
+        let (precision, scale) = stored.strip_prefix("DECIMAL(")?.strip_suffix(')')?.split_once(',')?;
+        Some((precision.parse::<i32>().ok()? << 16 | scale.parse::<i32>().ok()?) + 4)
+    };
+    parse().unwrap_or(-1)
+}
