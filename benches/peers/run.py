@@ -8,11 +8,12 @@ import full_load
 import measure
 import plans
 import refresh
+import serve
 import source
 import to_postgres
 
 TABLES = ["lineitem", "fact", "wide_text"]
-SUITES = ["full", "memory", "refresh", "watermark", "checkpoints", "postgres", "postgres-refresh", "plans"]
+SUITES = ["full", "memory", "refresh", "watermark", "checkpoints", "postgres", "postgres-refresh", "plans", "serve"]
 
 
 def main() -> None:
@@ -49,6 +50,9 @@ def main() -> None:
         plans.scheduling(arguments.rounds)
         plans.star(arguments.rounds)
         plans.one_copy("fact", arguments.rounds)
+    if "serve" in arguments.suites:
+        serve.queries(arguments.rounds)
+        serve.under_load()
     measure.remove_file()
     with to_postgres.second_server() as target:
         if "postgres" in arguments.suites:

@@ -12,8 +12,8 @@ pub use project::{PlanJob, Project, SchemaChange, records_folder};
 pub use store::Store;
 
 pub use crate::db::duckdb::{
-    Admitted as AdmittedQuery, Database as ServedDatabase, Extras as ReaderExtras, OUT_OF_MEMORY, Reader,
-    Request as ReaderRequest,
+    Admitted as AdmittedQuery, Database as ServedDatabase, Extras as ReaderExtras, Reader, Request as ReaderRequest,
+    is_out_of_memory,
 };
 pub use crate::db::postgres::PageReadSetup;
 use crate::db::postgres::Server;

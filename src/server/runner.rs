@@ -13,7 +13,7 @@ use super::alerts::Alerts;
 use super::figures::Figures;
 use super::storage::ServedStore;
 use super::{Launch, Log};
-use crate::app::{PlanJob, Project};
+use crate::app::{PlanJob, Project, is_out_of_memory};
 use crate::config::Schedule;
 use crate::model::{Cancel, Error, ErrorKind, Event, Result, RunEvent, RunReport, RunStatus, TaskStatus};
 
@@ -136,9 +136,23 @@ impl Runner {
     pub fn obstacle(&self) -> Option<Error> {
         let plans = self.plans.lock();
         let (name, plan) = plans.iter().find(|(_, plan)| plan.is_unloaded)?;
-        let state = if plan.failure.is_some() { "failed, and is tried again" } else { "is under way" };
+        let state = match plan.failure {
+            Some(_) => "failed, and is tried again",
+            None if plan.is_running || plan.queued.is_some() => "is under way",
+            None => "was stopped; decant start continues it",
+        };
         let text = format!("the store is in memory and is still loading: the first run of the plan {name} {state}");
         Some(Error::busy(text).with_sqlstate("57P03"))
+    }
+
+    /// A table may be missing only because its first load has failed so far.
+    pub fn explain_missing(&self, error: Error) -> Error {
+        match self.plans.lock().iter().find(|(_, plan)| plan.first_load.is_some()) {
+            Some((name, _)) => error
+                .context(format!("the store is still loading, as the plan {name} has yet to complete"))
+                .with_sqlstate("57P03"),
+            None => error,
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -207,9 +221,12 @@ impl Runner {
         let (now, mut has_room) = (Timestamp::now(), false);
         if let Ok(run) = outcome {
             self.figures.lock().add(run, true);
-            let overflowed = run.tasks.iter().any(|task| task.reason.contains(crate::app::OUT_OF_MEMORY));
-            let is_whole = run.status == RunStatus::Completed;
-            let sized = self.store.as_ref().map(|store| store.after_run(project, is_whole, overflowed, &self.log));
+            let overflowed = run.tasks.iter().any(|task| is_out_of_memory(&task.reason));
+            let sized = self.store.as_ref().map(|store| match run.status {
+                RunStatus::Completed => store.record(project, &self.log).map(|()| false),
+                _ if overflowed && !store.may_spill() => store.overflow(project, "a load", &self.log),
+                _ => Ok(false),
+            });
             has_room = sized.is_some_and(|sized| {
                 sized.inspect_err(|error| (self.log)(&format!("The store stays as it is: {error}"))).unwrap_or(false)
             });

@@ -24,8 +24,8 @@ pub struct ServedStore {
 #[derive(Default)]
 struct Choice {
     may_spill: Option<bool>,
-    /// A load has run out of memory, whatever the records say.
-    has_overflowed: bool,
+    /// What has run out of memory, whatever the records say.
+    overflowed: Option<String>,
 }
 
 impl ServedStore {
@@ -46,16 +46,20 @@ impl ServedStore {
         Ok(Some(store))
     }
 
-    /// Records the size, and chooses anew. Returns whether a load that `overflowed` would now have room.
-    pub fn after_run(&self, project: &Project, is_whole: bool, overflowed: bool, log: &Log) -> Result<bool> {
-        if !self.is_in_memory || !is_whole && !overflowed {
-            return Ok(false);
+    /// Records the size after a run that completed, and chooses anew.
+    pub fn record(&self, project: &Project, log: &Log) -> Result<()> {
+        if !self.is_in_memory {
+            return Ok(());
         }
-        let (size, could_spill) = (self.database.stored_bytes()?, self.may_spill());
-        project.records()?.set_note(SIZE, Some(&*size.to_string()).filter(|_| is_whole))?;
-        self.choice.lock().has_overflowed |= overflowed;
-        self.choose(project, Some(size), log)?;
-        Ok(overflowed && !could_spill && self.may_spill())
+        let size = self.database.stored_bytes()?;
+        project.records()?.set_note(SIZE, Some(&size.to_string()))?;
+        self.choose(project, Some(size), log)
+    }
+
+    /// After `what` ran out of memory with no spilling. Returns whether the store may spill now.
+    pub fn overflow(&self, project: &Project, what: &str, log: &Log) -> Result<bool> {
+        self.choice.lock().overflowed = Some(format!("{what} ran out of memory"));
+        self.choose(project, Some(self.database.stored_bytes()?), log).map(|()| self.may_spill())
     }
 
     pub fn may_spill(&self) -> bool {
@@ -64,10 +68,11 @@ impl ServedStore {
 
     fn choose(&self, project: &Project, recorded: Option<u64>, log: &Log) -> Result<()> {
         let mut choice = self.choice.lock();
+        let overflowed = choice.overflowed.clone();
         let (may_spill, why) = match (project.config().server.storage, recorded) {
             (Storage::Memory, _) => (false, "the file says so"),
             (Storage::Pageable, _) => (true, "the file says so"),
-            _ if choice.has_overflowed => (true, "a load ran out of memory"),
+            _ if overflowed.is_some() => (true, overflowed.as_deref().unwrap_or_default()),
             (_, None) => (true, "its size is not recorded yet"),
             (_, Some(size)) if 2 * size <= self.limit => (false, "it fits twice, as a reload needs"),
             _ => (true, "it doesn't fit twice, as a reload needs"),

@@ -63,11 +63,14 @@ impl Project {
             let (assembly, mut bytes) = (Assembly::new(databases, self.config.plan("default")?)?, 0.0);
             for task in assembly.tasks.iter().filter(|task| task.written.target() == "target") {
                 let Some((table, _)) = &task.table else { continue };
+                // The functions for sizes and partitions would wait for a table's lock.
                 let sql = format!(
-                    "SELECT sum(coalesce(nullif(pg_table_size(oid), 0), \
-                     greatest(reltuples, 0) * relnatts * {BYTES_PER_VALUE} * (relkind <> 'p')::int)) \
-                     FROM pg_class, to_regclass({}) AS own \
-                     WHERE oid = own OR oid IN (SELECT relid FROM pg_partition_tree(own))",
+                    "WITH RECURSIVE tree(id) AS (SELECT to_regclass({})::oid \
+                       UNION ALL SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = id) \
+                     SELECT sum(CASE WHEN relpages > 0 THEN relpages * 8192.0 \
+                       ELSE greatest(reltuples, 0) * relnatts * {BYTES_PER_VALUE} END) \
+                     FROM pg_class WHERE relkind <> 'p' AND oid IN \
+                       (SELECT unnest(ARRAY[oid, reltoastrelid]) FROM pg_class JOIN tree ON oid = id)",
                     quote_literal(&table.sql())
                 );
                 let size = databases.on(task.written.source(), |console| console.value(&sql))?;

@@ -29,8 +29,10 @@ pub use target::DuckTarget;
 
 use crate::model::{Error, ErrorKind};
 
-/// It is in the hint of each such error.
-pub const OUT_OF_MEMORY: &str = "raise --memory-limit";
+/// Whether this is the text of an error from DuckDB's memory limit.
+pub fn is_out_of_memory(text: &str) -> bool {
+    text.contains("DuckDB: Out of Memory") || text.contains("failed to pin block") || text.contains("failed to offload")
+}
 
 impl From<duckdb::Error> for Error {
     fn from(error: duckdb::Error) -> Error {
@@ -38,8 +40,8 @@ impl From<duckdb::Error> for Error {
         // What follows the first line quotes our own SQL, or suggests settings that users can't reach.
         let message = text.lines().next().unwrap_or_default();
         let error = Error::new(ErrorKind::Database, format!("DuckDB: {message}"));
-        if message.starts_with("Out of Memory") || message.contains("failed to pin block") {
-            error.with_hint(format!("{OUT_OF_MEMORY}, or lower --writers; under decant serve, raise memory_limit"))
+        if is_out_of_memory(&error.to_string()) {
+            error.with_hint("raise --memory-limit, or lower --writers; under decant serve, raise memory_limit")
         } else if message.contains("foreign key") {
             error.with_hint("DuckDB can't replace a row that another refers to; merge with --mode incremental, or drop the foreign key")
         } else {

@@ -31,10 +31,10 @@ pub fn catalog() -> ReaderExtras {
 pub fn translate(tokens: &[Token]) -> Vec<Token> {
     let asks_for_nothing =
         |three: &[Token]| three[0].is("pg_catalog") && EMPTY_CATALOGS.iter().any(|name| three[2].is(name));
-    if tokens.windows(3).any(asks_for_nothing) {
+    if tokens.windows(3).any(asks_for_nothing) && !tokens.iter().any(|token| token.is("count")) {
         return vec![Token { gap: String::new(), text: "SELECT 1 WHERE false".to_owned() }];
     }
-    rewrite(&rewrite(tokens, unqualify), replace)
+    rewrite(&rewrite(&rewrite(tokens, drop_database), unqualify), replace)
 }
 
 /// From the token before and the tokens to come: how many of those it takes, and what it puts for them.
@@ -48,6 +48,11 @@ fn rewrite(tokens: &[Token], rule: Rule) -> Vec<Token> {
         rest = &rest[taken..];
     }
     rewritten
+}
+
+fn drop_database(_: Option<&Token>, tokens: &[Token]) -> Option<(usize, String)> {
+    let [database, dot, schema, next, ..] = tokens else { return None };
+    (database.is("decant") && dot.is(".") && next.is(".")).then(|| (3, schema.text.clone()))
 }
 
 fn unqualify(before: Option<&Token>, tokens: &[Token]) -> Option<(usize, String)> {
@@ -80,6 +85,7 @@ fn replace(before: Option<&Token>, tokens: &[Token]) -> Option<(usize, String)> 
         }
         () => called("version", &format!("PostgreSQL {VERSION} (decant {})", env!("CARGO_PKG_VERSION")))
             .or_else(|| called("current_database", "decant"))
-            .or_else(|| called("current_schema", "public")),
+            .or_else(|| called("current_schema", "public"))
+            .or_else(|| starts(&["current_schema"]).then(|| (1, "'public'".to_owned()))),
     }
 }

@@ -47,10 +47,9 @@ impl AuthSource for Account {
 
 impl ServerParameterProvider for Session {
     fn server_parameters<C: ClientInfo>(&self, client: &C) -> Option<HashMap<String, String>> {
-        let asked = client.metadata().iter().find(|(name, _)| name.eq_ignore_ascii_case("timezone"));
         let mut zone = self.time_zone.lock();
-        asked.and_then(|(_, name)| settings::known_zone(name)).inspect(|known| zone.clone_from(known));
-        Some(settings::all(&zone))
+        zone.log_in(client.metadata());
+        Some(settings::all(&zone.name()))
     }
 }
 

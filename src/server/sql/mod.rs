@@ -26,6 +26,7 @@ use self::login::{Account, Login};
 use self::session::Session;
 use super::listen;
 use super::runner::Runner;
+use super::storage::ServedStore;
 use crate::app::Reader;
 use crate::model::{Error, Result};
 
@@ -65,10 +66,14 @@ impl Port {
         })
     }
 
+    fn store(&self) -> &ServedStore {
+        self.runner.store.as_ref().expect("only a DuckDB store has a port")
+    }
+
     pub async fn serve(self, listener: TcpListener, tls: Option<TlsAcceptor>) {
         let port = Arc::new(self);
         listen::accept(listener, |socket| {
-            let session = Session { port: port.clone(), time_zone: Arc::new("UTC".to_owned().into()) };
+            let session = Session { port: port.clone(), time_zone: Arc::default() };
             let served = pgwire::tokio::process_socket(socket, tls.clone(), session);
             // A client that breaks off is its own concern.
             async { drop(served.await) }

@@ -2,12 +2,11 @@
 
 use bytes::Buf;
 use fallible_iterator::FallibleIterator;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
+use jiff::civil::DateTime;
 use pgwire::api::Type;
 
 use super::types::{Kind, Packing, Shape};
-
-const SECONDS_TO_2000: i64 = 946_684_800;
 
 /// The text to bind, and the expression that gives it its type, in which `#` is the parameter. `None` if it is malformed.
 pub fn bind(shape: Option<Shape>, value: Option<&[u8]>, is_binary: bool) -> Option<(Option<String>, String)> {
@@ -15,17 +14,21 @@ pub fn bind(shape: Option<Shape>, value: Option<&[u8]>, is_binary: bool) -> Opti
     let Some(Shape { kind, is_array }) = shape else {
         return Some((value.map_or(Some(None), |value| text(value).map(Some))?, "#".to_owned()));
     };
-    let one = |bytes: &[u8]| if is_binary { unpack(kind, bytes) } else { Some(from_text(kind, text(bytes)?)) };
+    let one = |bytes: &[u8]| if is_binary { unpack(kind, bytes) } else { from_text(kind, text(bytes)?) };
     let elements: Vec<Option<String>> = match value {
         None => Vec::new(),
         Some(value) if !is_array => vec![Some(one(value)?)],
         Some(value) if is_binary => {
-            let array = postgres_protocol::types::array_from_sql(value).ok()?;
+            let array = postgres_protocol::types::array_from_sql(value).ok();
+            let array = array.filter(|array| array.dimensions().count().is_ok_and(|count| count <= 1))?;
             let elements = array.values().collect::<Vec<_>>().ok()?.into_iter();
             elements.map(|element| element.map_or(Some(None), |bytes| one(bytes).map(Some))).collect::<Option<_>>()?
         }
         Some(value) => {
-            split_array(&text(value)?)?.into_iter().map(|element| element.map(|text| from_text(kind, text))).collect()
+            let elements = split_array(&text(value)?)?.into_iter();
+            elements
+                .map(|element| element.map_or(Some(None), |text| one(text.as_bytes()).map(Some)))
+                .collect::<Option<_>>()?
         }
     };
     let cast = match kind.ty {
@@ -46,21 +49,32 @@ pub fn bind(shape: Option<Shape>, value: Option<&[u8]>, is_binary: bool) -> Opti
 fn exact_type(numbers: &[Option<String>]) -> String {
     let (mut whole, mut scale) = (1, 0);
     for number in numbers.iter().flatten().map(|number| number.trim().trim_start_matches(['-', '+'])) {
-        let (before, after) = number.split_once('.').unwrap_or((number, ""));
-        let is_plain = number.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-        (whole, scale) = (whole.max(if is_plain { before.len() } else { 99 }), scale.max(after.len()));
+        let (digits, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+        let (before, after) = digits.split_once('.').unwrap_or((digits, ""));
+        let is_finite = digits.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+        let exponent = exponent.parse::<i16>().ok().filter(|_| is_finite).map_or(99, i64::from);
+        (whole, scale) = (whole.max(before.len() as i64 + exponent), scale.max(after.len() as i64 - exponent));
     }
     if whole + scale <= 38 { format!("DECIMAL({}, {scale})", whole + scale) } else { "DOUBLE".to_owned() }
 }
 
-/// PostgreSQL ignores an offset on a value that has no time zone, and JDBC always sends one.
-fn from_text(kind: &Kind, mut text: String) -> String {
-    let start = if kind.ty == Type::TIME { 1 } else { "2000-01-01".len() };
-    let has_no_zone = [Type::DATE, Type::TIME, Type::TIMESTAMP].contains(&kind.ty);
-    if let Some(at) = text.rfind(['+', '-']).filter(|at| has_no_zone && *at >= start && !text.ends_with("BC")) {
-        text.truncate(at);
+fn as_bytea(bytes: &[u8]) -> String {
+    bytes.iter().fold(r"\x".to_owned(), |text, byte| text + &format!("{byte:02x}"))
+}
+
+/// `None` for text that DuckDB would make another value of than PostgreSQL does.
+fn from_text(kind: &Kind, mut text: String) -> Option<String> {
+    match kind.ty {
+        Type::INT2 | Type::INT4 | Type::INT8 => return text.trim().parse::<i64>().is_ok().then_some(text),
+        Type::BYTEA if !text.starts_with(r"\x") => return (!text.contains('\\')).then(|| as_bytea(text.as_bytes())),
+        // PostgreSQL ignores an offset on a value that has no time zone, and JDBC always sends one.
+        Type::DATE | Type::TIME | Type::TIMESTAMP if !text.ends_with("BC") => {
+            let start = if kind.ty == Type::TIME { 1 } else { "2000-01-01".len() };
+            text.truncate(text.rfind(['+', '-']).filter(|at| *at >= start).unwrap_or(text.len()));
+        }
+        _ => {}
     }
-    text
+    Some(text)
 }
 
 /// The elements of `{a,"b c",NULL}`.
@@ -91,16 +105,15 @@ fn unpack(kind: &Kind, mut bytes: &[u8]) -> Option<String> {
         Packing::Float4 => return Some(f32::from_be_bytes(bytes.try_into().ok()?).to_string()),
         Packing::Float8 => return Some(f64::from_be_bytes(bytes.try_into().ok()?).to_string()),
         Packing::Decimal => return unpack_decimal(bytes),
+        // That of jsonb begins with its version.
+        Packing::Text if kind.ty == Type::JSON && bytes.first() == Some(&1) => return unpack(kind, &bytes[1..]),
         Packing::Text => return String::from_utf8(bytes.to_vec()).ok(),
-        Packing::Hex => {
-            let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-            return Some(if kind.ty == Type::BYTEA { format!(r"\x{hex}") } else { hex });
-        }
+        Packing::Hex => return Some(as_bytea(bytes).split_off(if kind.ty == Type::BYTEA { 0 } else { 2 })),
     };
     let numbers: Vec<_> = widths.iter().map(|width| bytes.try_get_int(*width).ok()).collect::<Option<_>>()?;
     let instant = |microseconds: i64, format: &str| {
         let since = SignedDuration::from_micros(microseconds);
-        let instant = Timestamp::from_second(SECONDS_TO_2000).ok()?.checked_add(since).ok()?;
+        let instant = DateTime::new(2000, 1, 1, 0, 0, 0, 0).ok()?.checked_add(since).ok()?;
         Some(instant.strftime(format).to_string())
     };
     match (&kind.ty, &numbers[..]) {

@@ -13,7 +13,7 @@ use tokio::task::{AbortHandle, JoinHandle};
 use super::lexer::Token;
 use super::types::{self, Shape};
 use super::{Port, parameters, rows, wire_error};
-use crate::app::{AdmittedQuery, ReaderRequest};
+use crate::app::{AdmittedQuery, ReaderRequest, is_out_of_memory};
 use crate::model::{Cancel, Error, ErrorKind, Result};
 
 /// Batches that wait for a slow client. DuckDB makes no more until it takes one.
@@ -30,6 +30,7 @@ pub struct Query {
 }
 
 /// A query's text with its parameters' casts, and their values.
+#[derive(Clone)]
 pub struct Bound {
     sql: String,
     values: Vec<Option<String>>,
@@ -70,6 +71,7 @@ impl<T: Send + 'static> Work<T> {
                 ErrorKind::Interrupted => Error::refused(format!("the query took over {} s", timeout.as_secs()))
                     .with_hint("the limit is query_timeout under [server]")
                     .with_sqlstate("57014"),
+                _ if error.sqlstate() == Some("42P01") => port.runner.explain_missing(error),
                 _ => error,
             })
         });
@@ -174,6 +176,22 @@ impl Query {
     }
 
     pub async fn run(&self, port: &Arc<Port>, zone: String, bound: Bound, format: &Format) -> Result<QueryResponse> {
+        let could_spill = port.store().may_spill();
+        match self.attempt(port, zone.clone(), bound.clone(), format).await {
+            Err(error) if !could_spill && is_out_of_memory(&format!("{error:#}")) => {
+                let own = port.clone();
+                let make_room = move || own.store().overflow(&own.runner.project(), "a query", &own.runner.log);
+                match tokio::task::spawn_blocking(make_room).await {
+                    Ok(Ok(true)) => self.attempt(port, zone, bound, format).await,
+                    _ => Err(error),
+                }
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Returns once the first rows are there.
+    async fn attempt(&self, port: &Arc<Port>, zone: String, bound: Bound, format: &Format) -> Result<QueryResponse> {
         let ((heading, heard), (sender, mut batches)) = (oneshot::channel(), mpsc::channel(BATCHES_AHEAD));
         let (described, format) = (self.described.lock().clone(), format.clone());
         let runtime = tokio::runtime::Handle::current();
@@ -199,12 +217,14 @@ impl Query {
                 }
             })
         });
-        let Ok(fields) = heard.await else {
-            return Err(work.finish().await.err().unwrap_or_else(|| Error::database("the query gave no answer")));
-        };
-        let rows = stream::poll_fn(move |context| batches.poll_recv(context)).flat_map(stream::iter).map(Ok);
+        let (fields, first) = (Arc::new(heard.await.unwrap_or_default()), batches.recv().await);
+        if first.is_none() {
+            return work.finish().await.map(|()| QueryResponse::new(fields, stream::empty()));
+        }
+        let rest = stream::poll_fn(move |context| batches.poll_recv(context));
+        let rows = stream::iter(first).chain(rest).flat_map(stream::iter).map(Ok);
         // Only the thread's own result tells a whole answer from one that was cut short.
         let end = stream::once(work.finish()).try_filter_map(|()| std::future::ready(Ok(None))).map_err(wire_error);
-        Ok(QueryResponse::new(Arc::new(fields), rows.chain(end)))
+        Ok(QueryResponse::new(fields, rows.chain(end)))
     }
 }

@@ -15,7 +15,7 @@ pub fn encode(batch: &StructArray, columns: &[(Shape, bool)]) -> Result<Vec<Data
     let row = |row| {
         for (&(array, texts), &(shape, is_binary)) in arrays.iter().zip(columns) {
             match texts {
-                Some(texts) => put_value(&mut buffer, text_at(texts, row), is_binary.then_some(shape.kind))?,
+                Some(texts) => put_value(&mut buffer, text_at(texts, row), shape.kind, is_binary)?,
                 None if array.data_type().is_null() || array.is_null(row) => buffer.put_i32(-1),
                 None => with_length(&mut buffer, |buffer| {
                     put_array(buffer, &array.as_list_opt::<i32>()?.value(row), shape.kind, is_binary)
@@ -41,14 +41,15 @@ fn with_length(buffer: &mut BytesMut, put: impl FnOnce(&mut BytesMut) -> Option<
     Some(())
 }
 
-fn put_value(buffer: &mut BytesMut, text: Option<&str>, packed_as: Option<&Kind>) -> Option<()> {
-    match (text, packed_as) {
-        (None, _) => buffer.put_i32(-1),
-        (Some(text), None) => {
+fn put_value(buffer: &mut BytesMut, text: Option<&str>, kind: &Kind, is_binary: bool) -> Option<()> {
+    match text {
+        None => buffer.put_i32(-1),
+        Some(text) if is_binary => with_length(buffer, |buffer| pack(buffer, text, kind.packing))?,
+        Some(text) => {
+            let text = kind.respell(text);
             buffer.put_i32(text.len() as i32);
             buffer.extend_from_slice(text.as_bytes());
         }
-        (Some(text), Some(kind)) => with_length(buffer, |buffer| pack(buffer, text, kind.packing))?,
     }
     Some(())
 }
@@ -94,9 +95,9 @@ fn put_array(buffer: &mut BytesMut, elements: &ArrayRef, kind: &Kind, is_binary:
         let heading = [i32::from(!elements.is_empty()), i32::from(elements.null_count() > 0), kind.ty.oid() as i32];
         let bounds = [elements.len() as i32, 1].into_iter().filter(|_| !elements.is_empty());
         heading.into_iter().chain(bounds).for_each(|number| buffer.put_i32(number));
-        return elements.iter().try_for_each(|element| put_value(buffer, element, Some(kind)));
+        return elements.iter().try_for_each(|element| put_value(buffer, element, kind, true));
     }
-    let written = elements.iter().map(|element| match element {
+    let written = elements.iter().map(|element| match element.map(|text| kind.respell(text)).as_deref() {
         None => "NULL".to_owned(),
         Some(text) if needs_quotes(text) => format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"")),
         Some(text) => text.to_owned(),

@@ -15,10 +15,11 @@ use pgwire::api::{ClientInfo, ClientPortalStore, ConnectionHandle, DEFAULT_NAME,
 use pgwire::error::{PgWireError, PgWireResult};
 use pgwire::messages::PgWireBackendMessage;
 use pgwire::messages::extendedquery::Execute;
+use pgwire::messages::startup::ParameterStatus;
 
 use super::lexer::{self, Token};
 use super::query::Query;
-use super::settings::{self, Command};
+use super::settings::{self, Command, Zone};
 use super::{Port, dialect, error_info, wire_error};
 use crate::model::{Error, Result, quote_ident, quote_literal};
 
@@ -30,7 +31,7 @@ const MAX_FETCH_ROWS: i32 = 1 << 20;
 #[derive(Clone)]
 pub struct Session {
     pub port: Arc<Port>,
-    pub time_zone: Arc<Mutex<String>>,
+    pub time_zone: Arc<Mutex<Zone>>,
 }
 
 #[derive(Clone)]
@@ -48,7 +49,7 @@ fn split(sql: &str) -> Result<Vec<Vec<Token>>> {
 
 impl Session {
     fn zone(&self) -> String {
-        self.time_zone.lock().clone()
+        self.time_zone.lock().name()
     }
 
     async fn parse(&self, tokens: &[Token], declared: &[Option<Type>]) -> Result<Statement> {
@@ -64,15 +65,28 @@ impl Session {
     }
 
     fn obey(&self, command: &Command) -> Response {
+        self.time_zone.lock().obey(command);
         match command {
             Command::Begin => Response::TransactionStart(Tag::new("BEGIN")),
-            Command::End(tag) => Response::TransactionEnd(Tag::new(tag)),
-            Command::TimeZone(zone) => {
-                zone.clone_into(&mut self.time_zone.lock());
-                Response::Execution(Tag::new("SET"))
+            Command::End { commits } => {
+                Response::TransactionEnd(Tag::new(if *commits { "COMMIT" } else { "ROLLBACK" }))
             }
+            Command::TimeZone { .. } => Response::Execution(Tag::new("SET")),
             Command::Show(tag) | Command::Accept(tag) => Response::Execution(Tag::new(tag)),
         }
+    }
+
+    /// Tells the client of its time zone, if that is no longer `before`.
+    async fn report_zone<C>(&self, client: &mut C, before: &str) -> PgWireResult<()>
+    where
+        C: Sink<PgWireBackendMessage> + Unpin,
+        PgWireError: From<C::Error>,
+    {
+        if self.zone() != before {
+            let status = ParameterStatus::new("TimeZone".to_owned(), self.zone());
+            client.feed(PgWireBackendMessage::ParameterStatus(status)).await?;
+        }
+        Ok(())
     }
 
     async fn answer(&self, statement: &Statement, portal: Option<&Portal<Statement>>) -> Result<Response> {
@@ -91,10 +105,11 @@ impl Session {
 impl SimpleQueryHandler for Session {
     async fn do_query<C>(&self, client: &mut C, sql: &str) -> PgWireResult<Vec<Response>>
     where
-        C: ClientInfo + Unpin + Send + Sync,
+        C: ClientInfo + Sink<PgWireBackendMessage> + Unpin + Send + Sync,
+        PgWireError: From<C::Error>,
     {
         client.set_cancel_on_disconnect(true);
-        let mut responses = Vec::new();
+        let (mut responses, zone) = (Vec::new(), self.zone());
         for tokens in split(sql).map_err(wire_error)? {
             match async { self.answer(&self.parse(&tokens, &[]).await?, None).await }.await {
                 Ok(response) => responses.push(response),
@@ -104,6 +119,7 @@ impl SimpleQueryHandler for Session {
                 }
             }
         }
+        self.report_zone(client, &zone).await?;
         Ok(if responses.is_empty() { vec![Response::EmptyQuery] } else { responses })
     }
 }
@@ -173,11 +189,14 @@ impl ExtendedQueryHandler for Session {
         fields.map(DescribePortalResponse::new).map_err(wire_error)
     }
 
-    async fn do_query<C>(&self, _: &mut C, portal: &Portal<Statement>, _: usize) -> PgWireResult<Response>
+    async fn do_query<C>(&self, client: &mut C, portal: &Portal<Statement>, _: usize) -> PgWireResult<Response>
     where
-        C: ClientInfo + Unpin + Send + Sync,
+        C: ClientInfo + Sink<PgWireBackendMessage> + Unpin + Send + Sync,
+        PgWireError: From<C::Error>,
     {
-        self.answer(&portal.statement.statement, Some(portal)).await.map_err(wire_error)
+        let zone = self.zone();
+        let response = self.answer(&portal.statement.statement, Some(portal)).await.map_err(wire_error)?;
+        self.report_zone(client, &zone).await.map(|()| response)
     }
 
     /// Streams a whole result, where pgwire would gather it first.

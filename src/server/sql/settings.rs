@@ -27,14 +27,63 @@ const FIXED: [(&str, &[&str]); 12] = [
 #[derive(Debug, Clone)]
 pub enum Command {
     Begin,
-    End(&'static str),
-    TimeZone(String),
+    End {
+        commits: bool,
+    },
+    /// An empty `zone` means that of the login.
+    TimeZone {
+        zone: String,
+        is_local: bool,
+    },
     Show(String),
     /// It has nothing to do here, and is answered with this tag.
     Accept(String),
 }
 
-pub fn known_zone(name: &str) -> Option<String> {
+/// A session's time zone, which follows its transactions.
+#[derive(Default)]
+pub struct Zone {
+    /// `None` is UTC.
+    at_login: Option<String>,
+    set: Option<String>,
+    local: Option<String>,
+    /// `set` as it was when the transaction began, if one is open.
+    before: Option<Option<String>>,
+}
+
+impl Zone {
+    /// From the client's start-up parameters, directly or in `options`.
+    pub fn log_in(&mut self, parameters: &HashMap<String, String>) {
+        let options = parameters.get("options").into_iter().flat_map(|options| options.split_whitespace());
+        let options =
+            options.filter_map(|option| option.trim_start_matches("-c").trim_start_matches("--").split_once('='));
+        let mut all = parameters.iter().map(|(name, value)| (&name[..], &value[..])).chain(options);
+        self.at_login =
+            all.find(|(name, _)| name.eq_ignore_ascii_case("timezone")).and_then(|(_, zone)| known_zone(zone));
+    }
+
+    pub fn name(&self) -> String {
+        let chosen = self.local.as_ref().or(self.set.as_ref()).filter(|zone| !zone.is_empty());
+        chosen.or(self.at_login.as_ref()).map_or("UTC", |zone| zone).to_owned()
+    }
+
+    pub fn obey(&mut self, command: &Command) {
+        match command {
+            Command::Begin => drop(self.before.get_or_insert_with(|| self.set.clone())),
+            Command::End { commits } => {
+                self.local = None;
+                if let Some(before) = self.before.take().filter(|_| !commits) {
+                    self.set = before;
+                }
+            }
+            Command::TimeZone { zone, is_local: true } => self.local = self.before.as_ref().map(|_| zone.clone()),
+            Command::TimeZone { zone, .. } => (self.set, self.local) = (Some(zone.clone()), None),
+            Command::Show(_) | Command::Accept(_) => {}
+        }
+    }
+}
+
+fn known_zone(name: &str) -> Option<String> {
     jiff::tz::TimeZone::get(name).ok().map(|zone| zone.iana_name().unwrap_or("UTC").to_owned())
 }
 
@@ -57,6 +106,7 @@ pub fn show(name: &str, time_zone: &str) -> Result<String> {
 pub fn command(tokens: &[Token]) -> Result<Option<Command>> {
     let words: Vec<_> = tokens.iter().take(20).map(Token::plain).collect();
     let mut words: Vec<_> = words.iter().map(String::as_str).filter(|word| *word != "=").collect();
+    let is_local = words.get(1) == Some(&"local");
     if let ["set", "session" | "local", ..] = words[..] {
         words.remove(1);
     }
@@ -67,15 +117,17 @@ pub fn command(tokens: &[Token]) -> Result<Option<Command>> {
             return Err(Error::refused(problem).with_sqlstate("0A000"));
         }
         ["begin" | "start", ..] | ["rollback", "to", ..] => Command::Begin,
-        ["commit" | "end", ..] => Command::End("COMMIT"),
-        ["rollback" | "abort", ..] => Command::End("ROLLBACK"),
+        ["commit" | "end", ..] => Command::End { commits: true },
+        ["rollback" | "abort", ..] => Command::End { commits: false },
         ["set", "time", "zone", zone] | ["set", "timezone", zone] | ["set", "timezone", "to", zone] => {
             let unknown = || Error::usage(format!("there is no time zone {zone}")).with_sqlstate("22023");
-            Command::TimeZone(known_zone(if zone == "default" { "UTC" } else { zone }).ok_or_else(unknown)?)
+            let zone = if ["default", "local"].contains(&zone) { Some(String::new()) } else { known_zone(zone) };
+            Command::TimeZone { zone: zone.ok_or_else(unknown)?, is_local }
         }
-        ["reset", "timezone" | "all"] | ["discard", "all"] => Command::TimeZone("UTC".to_owned()),
+        ["reset", "timezone" | "all"] | ["discard", "all"] => Command::TimeZone { zone: String::new(), is_local },
         ["set", "transaction" | "characteristics", ..] => Command::Accept("SET".to_owned()),
-        ["set", name, .., value] => {
+        ["set", name, ref value @ ..] => {
+            let value = &value.strip_prefix(&["to"]).unwrap_or(value).join(" ").replace(" ,", ",");
             let is_as_it_is = |(known, values): &(&str, &[&str])| {
                 known.eq_ignore_ascii_case(name) && values.iter().any(|known| known.eq_ignore_ascii_case(value))
             };

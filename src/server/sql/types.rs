@@ -1,5 +1,7 @@
 //! DuckDB's types as PostgreSQL's. DuckDB turns each value into text, which is sent as it is or packed.
 
+use std::borrow::Cow;
+
 use pgwire::api::Type;
 
 /// How the text from DuckDB becomes PostgreSQL's binary form.
@@ -28,10 +30,6 @@ pub struct Kind {
 }
 
 const PLAIN: &str = "#::VARCHAR";
-const FLOAT: &str = "CASE WHEN isfinite(#) THEN #::VARCHAR WHEN isnan(#) THEN 'NaN' \
-                     WHEN # > 0 THEN 'Infinity' WHEN # < 0 THEN '-Infinity' END";
-const DATED: &str = "if(isfinite(#) AND # < '0001-01-02' AND contains(#::VARCHAR, '(BC)'), \
-                     replace(#::VARCHAR, ' (BC)', '') || ' BC', #::VARCHAR)";
 const DAYS: &str = "CASE WHEN isfinite(#) THEN (# - DATE '2000-01-01')::VARCHAR \
                     WHEN # = 'infinity' THEN '2147483647' WHEN # = '-infinity' THEN '-2147483648' END";
 const MICROSECONDS: &str = "CASE WHEN isfinite(#) THEN (epoch_us(#) - 946684800000000)::VARCHAR \
@@ -59,25 +57,41 @@ macro_rules! kinds {
 pub static KINDS: [Kind; 17] = kinds! {
     ["VARCHAR", "ENUM"], "text", TEXT, TEXT_ARRAY, PLAIN, PLAIN, Text;
     ["JSON"], "json", JSON, JSON_ARRAY, "#::JSON::VARCHAR", "#::JSON::VARCHAR", Text;
-    ["BOOLEAN"], "boolean", BOOL, BOOL_ARRAY, "left(#::VARCHAR, 1)", "#::TINYINT::VARCHAR", Numbers(&[1]);
+    ["BOOLEAN"], "boolean", BOOL, BOOL_ARRAY, PLAIN, "#::TINYINT::VARCHAR", Numbers(&[1]);
     ["SMALLINT", "TINYINT", "UTINYINT"], "smallint", INT2, INT2_ARRAY, PLAIN, PLAIN, Numbers(&[2]);
     ["INTEGER", "USMALLINT"], "integer", INT4, INT4_ARRAY, PLAIN, PLAIN, Numbers(&[4]);
     ["BIGINT", "UINTEGER"], "bigint", INT8, INT8_ARRAY, PLAIN, PLAIN, Numbers(&[8]);
     ["DECIMAL", "HUGEINT", "UHUGEINT", "UBIGINT"], "numeric", NUMERIC, NUMERIC_ARRAY, PLAIN, PLAIN, Decimal;
-    ["FLOAT"], "real", FLOAT4, FLOAT4_ARRAY, FLOAT, FLOAT, Float4;
-    ["DOUBLE"], "double precision", FLOAT8, FLOAT8_ARRAY, FLOAT, FLOAT, Float8;
+    ["FLOAT"], "real", FLOAT4, FLOAT4_ARRAY, PLAIN, PLAIN, Float4;
+    ["DOUBLE"], "double precision", FLOAT8, FLOAT8_ARRAY, PLAIN, PLAIN, Float8;
     ["BLOB"], "bytea", BYTEA, BYTEA_ARRAY, r"'\x' || lower(hex(#))", "hex(#)", Hex;
     ["UUID"], "uuid", UUID, UUID_ARRAY, PLAIN, "replace(#::VARCHAR, '-', '')", Hex;
-    ["DATE"], "date", DATE, DATE_ARRAY, DATED, DAYS, Numbers(&[4]);
+    ["DATE"], "date", DATE, DATE_ARRAY, PLAIN, DAYS, Numbers(&[4]);
     ["TIME"], "time without time zone", TIME, TIME_ARRAY, PLAIN, "epoch_us(#)::VARCHAR", Numbers(&[8]);
     ["TIME WITH TIME ZONE"], "time with time zone", TIMETZ, TIMETZ_ARRAY, PLAIN, ZONED_TIME, Numbers(&[8, 4]);
     ["TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"], "timestamp without time zone",
-        TIMESTAMP, TIMESTAMP_ARRAY, DATED, MICROSECONDS, Numbers(&[8]);
+        TIMESTAMP, TIMESTAMP_ARRAY, PLAIN, MICROSECONDS, Numbers(&[8]);
     ["TIMESTAMP WITH TIME ZONE"], "timestamp with time zone",
-        TIMESTAMPTZ, TIMESTAMPTZ_ARRAY, DATED, MICROSECONDS, Numbers(&[8]);
-    ["INTERVAL"], "interval", INTERVAL, INTERVAL_ARRAY, "replace(#::VARCHAR, 'month', 'mon')", INTERVAL,
-        Numbers(&[8, 4, 4]);
+        TIMESTAMPTZ, TIMESTAMPTZ_ARRAY, PLAIN, MICROSECONDS, Numbers(&[8]);
+    ["INTERVAL"], "interval", INTERVAL, INTERVAL_ARRAY, PLAIN, INTERVAL, Numbers(&[8, 4, 4]);
 };
+
+impl Kind {
+    /// PostgreSQL's spelling of a value, from DuckDB's.
+    pub fn respell<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        match (&self.ty, text) {
+            (&Type::BOOL, _) => text[..1].into(),
+            (&Type::FLOAT4 | &Type::FLOAT8, "inf") => "Infinity".into(),
+            (&Type::FLOAT4 | &Type::FLOAT8, "-inf") => "-Infinity".into(),
+            (&Type::FLOAT4 | &Type::FLOAT8, "nan" | "-nan") => "NaN".into(),
+            (&Type::DATE | &Type::TIMESTAMP | &Type::TIMESTAMPTZ, _) if text.contains('(') => {
+                (text.replace(" (BC)", "") + " BC").into()
+            }
+            (&Type::INTERVAL, _) => text.replace("month", "mon").into(),
+            _ => text.into(),
+        }
+    }
+}
 
 /// The type of a column or a parameter.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -105,6 +119,7 @@ impl Shape {
         let ty = match *ty {
             Type::VARCHAR | Type::BPCHAR | Type::NAME => &Type::TEXT,
             Type::VARCHAR_ARRAY => &Type::TEXT_ARRAY,
+            Type::JSONB => &Type::JSON,
             _ => ty,
         };
         let kind = KINDS.iter().find(|kind| kind.ty == *ty || kind.array == *ty)?;

@@ -161,7 +161,12 @@ fn a_store_that_outgrows_its_limit_spills_or_fails_its_load_and_lives_on() {
     let toml = |storage: &str| format!("[server]\nmemory_limit = '96MiB'\nstorage = '{storage}'\n{IN_MEMORY}{COPY}");
     let plans =
         Plans::new("CREATE VIEW t AS SELECT n, repeat(md5(n::text), 8) FROM generate_series(1, 10) n", &toml("auto"));
-    Served::start(&plans).wait_for("runs purely in memory");
+    let mut served = Served::start(&plans);
+    served.wait_for("runs purely in memory");
+    let large = "SELECT count(*) FROM (SELECT DISTINCT range::VARCHAR || repeat('x', 100) FROM range(1000000))";
+    assert_eq!(served.rows(large), ["1000000"]);
+    served.wait_for("runs pageable, as a query ran out of memory");
+    drop(served);
     plans
         .source()
         .sql("CREATE OR REPLACE VIEW t AS SELECT n, repeat(md5(n::text), 8) FROM generate_series(1, 500000) n");

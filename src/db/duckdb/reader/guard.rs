@@ -50,7 +50,7 @@ impl Known {
 }
 
 /// The names in a query, in lower case.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Uses {
     tables: Vec<Vec<String>>,
     functions: Vec<String>,

@@ -14,6 +14,9 @@ use self::guard::{Known, Uses};
 use super::database::Database;
 use crate::model::{Cancel, Error, Result, quote_literal};
 
+const MAX_PARSED: usize = 256;
+const MAX_PARSED_BYTES: usize = 16 << 10;
+
 /// Temporary views and macros, made for each query that names one. Their names begin with `pg_`.
 pub struct Extras {
     pub names: Vec<String>,
@@ -24,6 +27,8 @@ pub struct Reader {
     database: Arc<Database>,
     extras: Extras,
     known: Mutex<Known>,
+    /// By their text. A dashboard sends the same few queries again and again.
+    parsed: Mutex<HashMap<String, Uses>>,
 }
 
 /// A query that passed the guard, in a read-only transaction of its own.
@@ -43,7 +48,7 @@ pub struct Request<'a> {
 impl Reader {
     pub fn new(database: Arc<Database>, extras: Extras) -> Result<Reader> {
         let known = Mutex::new(Known::read(&database.connect()?)?);
-        Ok(Reader { database, extras, known })
+        Ok(Reader { database, extras, known, parsed: Mutex::default() })
     }
 
     /// Runs `work` on the query, if it may be run, until that ends or is cancelled.
@@ -57,9 +62,22 @@ impl Reader {
         result.or_else(|error| request.cancel.check().and(Err(error)))
     }
 
-    fn admit<'a>(&self, connection: &'a Connection, request: &Request<'a>) -> Result<Admitted<'a>> {
+    fn parse(&self, connection: &Connection, query: &str) -> Result<Uses> {
+        if let Some(uses) = self.parsed.lock().get(query) {
+            return Ok(uses.clone());
+        }
         let sql = "SELECT json_serialize_sql(?::VARCHAR, skip_null := true, skip_empty := true)::VARCHAR";
-        let mut uses = Uses::of(&connection.query_row(sql, [request.sql], |row| row.get::<_, String>(0))?)?;
+        let uses = Uses::of(&connection.query_row(sql, [query], |row| row.get::<_, String>(0))?)?;
+        let mut parsed = self.parsed.lock();
+        if parsed.len() == MAX_PARSED {
+            parsed.clear();
+        }
+        parsed.extend((query.len() <= MAX_PARSED_BYTES).then(|| (query.to_owned(), uses.clone())));
+        Ok(uses)
+    }
+
+    fn admit<'a>(&self, connection: &'a Connection, request: &Request<'a>) -> Result<Admitted<'a>> {
+        let mut uses = self.parse(connection, request.sql)?;
         let has_extras = uses.remove_all(&self.extras.names);
         if let Some(obstacle) = request.obstacle.clone().filter(|_| uses.has_tables()) {
             return Err(obstacle);
