@@ -34,9 +34,9 @@ lint: $(DUCKDB) $(PYTHON)/lint.installed
 	cargo clippy --all-targets $(FLAGS) -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --no-deps $(FLAGS)
 	$(PYTHON)/bin/shellcheck scripts/*.sh .ci/run
-	$(PYTHON)/bin/ruff check --no-cache benches tests
-	$(PYTHON)/bin/ruff format --no-cache --check benches tests
-	$(PYTHON)/bin/mypy --strict --cache-dir=target/mypy benches/peers
+	$(PYTHON)/bin/ruff check --no-cache benches scripts tests
+	$(PYTHON)/bin/ruff format --no-cache --check benches scripts tests
+	$(PYTHON)/bin/mypy --strict --cache-dir=target/mypy benches/peers scripts
 	@scripts/test-clients.sh
 	javac -Xlint:all -Werror -d target/java tests/clients/*.java
 

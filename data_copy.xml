@@ -89,4 +89,18 @@
     INSERT INTO %TABLE% (%COLUMNS%) SELECT %COLUMNS% FROM %STAGING% EXCEPT ALL SELECT %COLUMNS% FROM %TABLE% WHERE %RECENT%
   </SqlQuery>
 
+  <!-- ClickHouse as a target. Each load builds the table's next version, and exchanges the two. -->
+  <SqlQuery name="CLICKHOUSE_CREATE_DATABASE">CREATE DATABASE IF NOT EXISTS %DATABASE% ENGINE = Atomic</SqlQuery>
+  <SqlQuery name="CLICKHOUSE_CREATE_TABLE">CREATE TABLE %TABLE% (%COLUMN_DEFINITIONS%) ENGINE = %ENGINE%</SqlQuery>
+  <!-- Writes part of a chunk. It must take every row, in the Native format. -->
+  <SqlQuery name="CLICKHOUSE_INSERT_ROWS">INSERT INTO %TABLE% (%COLUMNS%) FORMAT Native</SqlQuery>
+  <!-- In a merge, the next version starts as links to the table's parts, and loses the rows that change or go. -->
+  <SqlQuery name="CLICKHOUSE_DELETE_ROWS">DELETE FROM %TABLE% WHERE %CONDITION%</SqlQuery>
+  <SqlQuery name="CLICKHOUSE_INSERT_STAGED">INSERT INTO %TABLE% (%COLUMNS%) SELECT %COLUMNS% FROM %STAGING%</SqlQuery>
+  <SqlQuery name="CLICKHOUSE_EXCHANGE_TABLES">EXCHANGE TABLES %NEXT% AND %TABLE%</SqlQuery>
+  <SqlQuery name="CLICKHOUSE_DROP_TABLE">DROP TABLE IF EXISTS %TABLES%</SqlQuery>
+  <!-- Only a plan's commands and actions use these. -->
+  <SqlQuery name="CLICKHOUSE_TRUNCATE_TABLE">TRUNCATE TABLE %TABLE%</SqlQuery>
+  <SqlQuery name="CLICKHOUSE_ANALYZE_TABLE">OPTIMIZE TABLE %TABLE%</SqlQuery>
+
 </CustomSQLs>

@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# Makes sure of the clients that the server's tests use and that pip can't give: Chromium, Java and the JDBC driver.
+# Makes sure of the clients that the tests use and that pip can't give: Chromium, Java, the JDBC driver and sqlite3.
 set -euo pipefail
 
 missing=()
 command -v chromium >/dev/null || missing+=(chromium)
 command -v javac >/dev/null || missing+=(default-jdk-headless)
+command -v sqlite3 >/dev/null || missing+=(sqlite3)
 [ -e /usr/share/java/postgresql.jar ] || missing+=(libpostgresql-jdbc-java)
 [ ${#missing[@]} -gt 0 ] || exit 0
 

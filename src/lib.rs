@@ -1,4 +1,5 @@
-//! Copies tables from a PostgreSQL warehouse into a reporting store: a DuckDB file, DuckDB in memory, or PostgreSQL.
+//! Copies tables from a PostgreSQL warehouse into a reporting store: DuckDB in a file or in memory, PostgreSQL,
+//! ClickHouse, or files for any other database's loader.
 //!
 //! ```no_run
 //! use decant::{CopyJob, CopyOptions, Store};
@@ -29,8 +30,10 @@ mod contract;
 #[allow(missing_docs, reason = "public only as `internals`")]
 mod db;
 mod engine;
+mod http;
 mod model;
 mod policy;
+mod program;
 mod scheduler;
 pub mod server;
 
@@ -40,10 +43,11 @@ pub use duckdb;
 pub use app::{CopyJob, PageReadSetup, PlanJob, Project, SchemaChange, Store, setup_page_read};
 pub use config::{CopySettings, TableSettings, json_schema, sql_templates_in};
 pub use model::{
-    Analyze, Cancel, Cast, ColumnName, Constraints, CopyOptions, Deletes, Difference, DifferenceKind, Error, ErrorKind,
-    Event, FetchSize, IndexSpec, Latency, LoadMode, Mode, PageCounts, ReadMode, ReadPath, Rebuild, Report, Result,
-    RunEvent, RunReport, RunStatus, Status, Step, StepReport, TableReport, TableVerification, Tablespace, TaskCounts,
-    TaskReport, TaskStatus, ThreadReport, Verdict, Verification, may_hold_password,
+    Analyze, Cancel, Cast, ColumnName, Compression, Constraints, CopyOptions, Deletes, Difference, DifferenceKind,
+    Error, ErrorKind, Event, FetchSize, FileForm, FileFormat, IndexSpec, Latency, Layout, LoadMode, Loader, Mode,
+    PageCounts, ReadMode, ReadPath, Rebuild, Report, Result, RunEvent, RunReport, RunStatus, Status, Step, StepReport,
+    TableReport, TableVerification, Tablespace, TaskCounts, TaskReport, TaskStatus, ThreadReport, Verdict,
+    Verification, may_hold_password,
 };
 
 /// For this project's own benchmarks. It is not part of the API, and changes without notice.

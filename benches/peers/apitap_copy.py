@@ -16,7 +16,8 @@ import apitap  # type: ignore[import-untyped, import-not-found, unused-ignore]
 def main(source: str, target: str, table: str, pipes: str, *finishing: str) -> None:
     started = time.perf_counter()
     apitap.transfer(source, target, table=f"public.{table}", parallel=int(pipes))
-    subprocess.run(["scripts/psql.sh", "--quiet", target, *finishing], check=True)
+    if finishing:
+        subprocess.run(["scripts/psql.sh", "--quiet", target, *finishing], check=True)
     print(json.dumps({"seconds": time.perf_counter() - started}))
 
 

@@ -48,9 +48,7 @@ def race(table: str, target: str, checksum: source.Checksum, rounds: int) -> lis
         else:
             contender()
             checksum.confirm(name, measure.query_file(checksum.duckdb_sql))
-    # Taking turns spreads the machine's moods over all three.
-    runs = [[contender() for contender in contenders.values()] for _ in range(rounds)]
-    return [measure.middle(list(own)) for own in zip(*runs, strict=True)]
+    return measure.in_turns(list(contenders.values()), rounds)
 
 
 def compare(tables: list[str], rounds: int) -> None:
@@ -59,19 +57,17 @@ def compare(tables: list[str], rounds: int) -> None:
         checksum = source.Checksum.of(table)
         for target in (MEMORY, TO_FILE):
             runs = race(table, target, checksum, rounds)
-            ratios = [f"{run.seconds:.2f} s, **{runs[0].seconds / run.seconds:.2f}x**" for run in runs[1:]]
-            times.append([table, target, f"{runs[0].seconds:.2f} s", *ratios])
-            figures = [[f"{r.source_cpu:.1f}" for r in runs], [f"{r.peak_mib:.0f}" for r in runs]]
+            times.append([table, target, *measure.beside(runs)])
             sizes = " / ".join(f"{run.file_mib:.0f}" for run in runs) if target == TO_FILE else ""
-            costs.append([table, target, *(" / ".join(figure) for figure in figures), sizes])
+            costs.append([table, target, *measure.costs(runs), sizes])
     measure.print_table(
-        "Full load. Page read needs a superuser's set-up; COPY needs only SELECT.",
+        f"Full load. {measure.SET_UP}",
         ["Table", "Target", "Extension", "Page read", "COPY"],
         times,
     )
     measure.print_table(
         "Costs, each as extension / page read / COPY.",
-        ["Table", "Target", "Source's CPU, s", "Peak memory, MiB", "File, MiB"],
+        ["Table", "Target", *measure.COSTS, "File, MiB"],
         costs,
     )
 

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -13,6 +14,9 @@ import source
 
 DECANT = "target/release/decant"
 FILE = Path("target/bench/store.duckdb")
+READS = ("pages", "copy")
+SET_UP = "Page read needs a superuser's set-up; COPY needs only SELECT."
+COSTS = ["Source's CPU, s", "Peak memory, MiB"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,10 @@ def extension(target: str, setting: tuple[int, int], *sql: str) -> Run:
     return run([sys.executable, "-B", script, target, *map(str, setting), *sql], timed_inside=True)
 
 
+def apitap(*arguments: str) -> Run:
+    return run([sys.executable, "-B", str(Path(__file__).with_name("apitap_copy.py")), *arguments], timed_inside=True)
+
+
 def set_up_page_read(*options: str) -> None:
     subprocess.run([DECANT, "setup", "page-read", "", *options], check=True, capture_output=True)
 
@@ -78,6 +86,21 @@ def middle(runs: list[Run]) -> Run:
         runs[0].output,
         median(run.target_cpu for run in runs),
     )
+
+
+def in_turns(loads: Sequence[Callable[[], Run]], rounds: int) -> list[Run]:
+    """The medians. Taking turns spreads the machine's moods over all."""
+    runs = [[load() for load in loads] for _ in range(rounds)]
+    return [middle(list(own)) for own in zip(*runs, strict=True)]
+
+
+def beside(runs: list[Run]) -> list[str]:
+    """The time of the first, and the others' with their ratios to it."""
+    return [f"{runs[0].seconds:.2f} s", *(f"{r.seconds:.2f} s, **{runs[0].seconds / r.seconds:.2f}x**" for r in runs[1:])]
+
+
+def costs(runs: list[Run]) -> list[str]:
+    return [" / ".join(f"{r.source_cpu:.1f}" for r in runs), " / ".join(f"{r.peak_mib:.0f}" for r in runs)]
 
 
 def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:

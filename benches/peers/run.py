@@ -10,16 +10,19 @@ import plans
 import refresh
 import serve
 import source
+import to_clickhouse
+import to_files
 import to_postgres
 
 TABLES = ["lineitem", "fact", "wide_text"]
 SUITES = ["full", "memory", "refresh", "watermark", "checkpoints", "postgres", "postgres-refresh", "plans", "serve"]
+SUITES += ["clickhouse", "files"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="for the full and postgres suites")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="for the suites of full loads")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of rows")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
@@ -28,7 +31,7 @@ def main() -> None:
     print(
         f"{full_load.CORES} cores; PostgreSQL {source.query('SHOW server_version')}; peer DuckDB {duckdb.__version__}"
     )
-    by_table = {"full", "postgres"}
+    by_table = {"full", "postgres", "clickhouse", "files"}
     needed = set(arguments.tables if by_table & set(arguments.suites) else [])
     if set(arguments.suites) - by_table:
         needed.add("fact")
@@ -53,6 +56,10 @@ def main() -> None:
     if "serve" in arguments.suites:
         serve.queries(arguments.rounds)
         serve.under_load()
+    if "clickhouse" in arguments.suites:
+        to_clickhouse.compare(arguments.tables, arguments.rounds)
+    if "files" in arguments.suites:
+        to_files.compare(arguments.tables, arguments.rounds)
     measure.remove_file()
     with to_postgres.second_server() as target:
         if "postgres" in arguments.suites:

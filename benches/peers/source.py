@@ -3,9 +3,12 @@
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+KEYS = {"lineitem": "l_orderkey, l_linenumber", "fact": "row_wid", "wide_text": "id"}
 # How each type is written so that both databases print it alike.
 SAME_TEXT = {
     "double precision": "floor({} * 1000000)::bigint",
@@ -44,6 +47,16 @@ def create(table: str, scale: float) -> None:
 def settle(table: str) -> None:
     """Leaves the server no work of its own to do during a measurement."""
     psql("--command", f"VACUUM (FREEZE, ANALYZE) {table}", "--command", "CHECKPOINT")
+
+
+@contextmanager
+def primary_key(table: str) -> Iterator[None]:
+    query(f"ALTER TABLE {table} ADD PRIMARY KEY ({KEYS[table]})")
+    settle(table)
+    try:
+        yield
+    finally:
+        query(f"ALTER TABLE {table} DROP CONSTRAINT {table}_pkey")
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,7 +15,6 @@ import source
 from full_load import CORES
 from measure import Run
 
-KEYS = {"lineitem": "l_orderkey, l_linenumber", "fact": "row_wid", "wide_text": "id"}
 WORK = Path("target/bench-pgcopydb")
 
 
@@ -72,7 +70,6 @@ def decant(target: Target, table: str, *options: str) -> Run:
 
 
 def apitap(target: Target, table: str, key: str, pipes: int, database: str = "store") -> Run:
-    script = str(Path(__file__).with_name("apitap_copy.py"))
     add_key = f"ALTER TABLE {table} ADD PRIMARY KEY ({key})"
     has_key = f"SELECT FROM pg_index WHERE indrelid = '{table}'::regclass AND indisprimary"
     finishing = [
@@ -80,8 +77,7 @@ def apitap(target: Target, table: str, key: str, pipes: int, database: str = "st
         "-c",
         f"ANALYZE {table}",
     ]
-    arguments = [source_url(), target.url(database), table, str(pipes), *finishing]
-    return measure.run([sys.executable, "-B", script, *arguments], timed_inside=True)
+    return measure.apitap(source_url(), target.url(database), table, str(pipes), *finishing)
 
 
 def pgcopydb(target: Target, table: str, splits: bool) -> Run:
@@ -124,7 +120,7 @@ def race(target: Target, table: str, rounds: int) -> list[Run]:
         return min(loads, key=lambda load: afresh(load).seconds)
 
     contenders = {
-        "apitap": best([partial(apitap, target, table, KEYS[table], pipes) for pipes in (CORES, 2 * CORES)]),
+        "apitap": best([partial(apitap, target, table, source.KEYS[table], pipes) for pipes in (CORES, 2 * CORES)]),
         "pgcopydb": best([partial(pgcopydb, target, table, splits) for splits in (False, True)]),
         "page read": partial(decant, target, table, "--read", "pages"),
         "COPY": partial(decant, target, table, "--read", "copy"),
@@ -143,10 +139,8 @@ def race(target: Target, table: str, rounds: int) -> list[Run]:
 def compare(target: Target, tables: list[str], rounds: int) -> None:
     times, costs = [], []
     for table in tables:
-        source.query(f"ALTER TABLE {table} ADD PRIMARY KEY ({KEYS[table]})")
-        source.settle(table)
-        runs = race(target, table, rounds)
-        source.query(f"ALTER TABLE {table} DROP CONSTRAINT {table}_pkey")
+        with source.primary_key(table):
+            runs = race(target, table, rounds)
         peer = min(run.seconds for run in runs[:2])
         ratios = [f"{run.seconds:.2f} s, **{peer / run.seconds:.2f}x**" for run in runs[2:]]
         times.append([table, *(f"{run.seconds:.2f} s" for run in runs[:2]), *ratios])
@@ -160,8 +154,7 @@ def compare(target: Target, tables: list[str], rounds: int) -> None:
             [table, *(" / ".join(figure) for figure in figures), f"{limit:.2f} s, {limit / runs[2].seconds:.0%}"]
         )
     measure.print_table(
-        "Full load into PostgreSQL, beside the faster peer. "
-        "Page read needs a superuser's set-up; COPY needs only SELECT.",
+        f"Full load into PostgreSQL, beside the faster peer. {measure.SET_UP}",
         ["Table", "apitap", "pgcopydb", "Page read", "COPY"],
         times,
     )

@@ -3,10 +3,13 @@
 use std::collections::HashMap;
 use std::slice;
 
+use crate::config::DatabaseKind;
 use crate::contract::Target;
 use crate::db::postgres::Moment;
 use crate::engine::TableJob;
-use crate::model::{ColumnName, CopyOptions, Error, Result, TableName, TargetName, did_you_mean};
+use crate::model::{
+    ColumnName, CopyOptions, Error, FileForm, Layout, LoadMode, Result, TableName, TargetName, did_you_mean,
+};
 
 /// `--exclude`, `--cast` and `--index` apply to the tables that have their columns. What fits no table is a mistake.
 pub fn check_column_options(source: &Moment, tables: &[(TableName, TargetName)], options: &CopyOptions) -> Result<()> {
@@ -53,4 +56,33 @@ pub fn check_distinct(target: &impl Target, jobs: &[TableJob]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Refuses an option whose promise this kind of target can't keep.
+pub fn check_options_apply(kind: DatabaseKind, options: &CopyOptions, tables: usize) -> Result<()> {
+    let (is_clickhouse, is_files) = (kind == DatabaseKind::Clickhouse, kind == DatabaseKind::Files);
+    let (is_either, loader) = (is_clickhouse || is_files, &options.loader);
+    let has_loader = loader.commands().next().is_some() || loader.control_template.is_some();
+    let merges = options.keeps_rows() || options.mode == LoadMode::Incremental || options.incremental_filter.is_some();
+    let problems = [
+        (
+            !is_clickhouse && options.layout != Layout::default(),
+            "--engine, --order-by, --partition-by and --table-settings need a ClickHouse target",
+        ),
+        (
+            !is_files && (has_loader || options.files != FileForm::default()),
+            "a file format or a loader needs a files: target",
+        ),
+        (is_files && merges, "a files: target takes only whole tables, so it can't merge, append or keep rows"),
+        (
+            is_either && options.together && tables > 1,
+            "--together is refused, as this target can't publish several tables in one step",
+        ),
+        (
+            is_either && (options.copy_indexes || !options.indexes.is_empty()),
+            "--index and --copy-indexes need a DuckDB or PostgreSQL target",
+        ),
+        (is_either && options.max_rejects > 0, "--max-rejects needs a DuckDB or PostgreSQL target"),
+    ];
+    problems.into_iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, problem)| Err(Error::usage(problem)))
 }

@@ -4,6 +4,7 @@ use std::time::Instant;
 use super::pass::{Pass, Work};
 use super::rejects::RejectFiles;
 use super::{Store, on_own_thread};
+use crate::config::DatabaseKind;
 use crate::contract::Target;
 use crate::db::postgres::{Server, Snapshot};
 use crate::engine::{Run, TableJob};
@@ -70,6 +71,12 @@ impl CopyJob {
     }
 
     fn compare(&self, store: &Store, repair: bool) -> Result<Verification> {
+        if store.database_kind() == DatabaseKind::Files {
+            return Err(Error::usage(
+                "a files: target has no database to compute its digests, so it can't be verified",
+            )
+            .with_hint("compare the rows in each manifest.json with what your loader stored"));
+        }
         on_own_thread(|| {
             let started = Instant::now();
             let tables = self.in_pass(store, repair, |pass| pass.repeat_until_settled(&Comparing { repair }))?;

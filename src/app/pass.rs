@@ -6,7 +6,9 @@ use super::store::Kind;
 use super::{Store, checks};
 use crate::config::Templates;
 use crate::contract::Target;
+use crate::db::clickhouse::{ChStore, ChTarget};
 use crate::db::duckdb::DuckTarget;
+use crate::db::files::FilesTarget;
 use crate::db::postgres::{Form, Moment, PgTarget, Server, Snapshot};
 use crate::engine::{Run, TableJob};
 use crate::model::{Cancel, CopyOptions, Error, ErrorKind, Event, Observer, ReplacementsByLoad, Result};
@@ -94,6 +96,7 @@ impl Pass<'_> {
         for Request { options, replacements } in self.requests {
             let tables = moment.tables(options).expect("the moment was asked for them");
             checks::check_column_options(&moment, tables, options)?;
+            checks::check_options_apply(self.store.database_kind(), options, tables.len() * self.requests.len())?;
             jobs.extend(tables.iter().cloned().map(|(source, target)| TableJob {
                 source,
                 target,
@@ -118,6 +121,18 @@ impl Pass<'_> {
                     store.close_idle();
                 }
                 reports
+            }
+            Kind::ClickHouse(address) => {
+                let budget = Budget::for_server(all[0], cores, jobs.len());
+                let store = ChStore::connect(address, all[0].stall_timeout, self.cancel)?;
+                let target = ChTarget::new(&store, templates.clone(), budget.writer_buffer(all[0]));
+                self.on_target(work, Snapshot::new(moment, Form::Logical, templates.clone()), &target, &jobs, budget)
+            }
+            Kind::Files(root) => {
+                let budget = Budget::for_server(all[0], cores, jobs.len());
+                let target =
+                    FilesTarget { root, buffer_bytes: budget.writer_buffer(all[0]), cancel: self.cancel.clone() };
+                self.on_target(work, Snapshot::new(moment, Form::Logical, templates.clone()), &target, &jobs, budget)
             }
         }
     }

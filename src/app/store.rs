@@ -1,14 +1,16 @@
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::config::Templates;
+use crate::config::{DatabaseKind, Templates};
 use crate::contract::Console;
+use crate::db::clickhouse::{Address, ChConsole, ChStore};
 use crate::db::duckdb::{Database, DuckConsole, Location};
+use crate::db::files::FilesConsole;
 use crate::db::postgres::{PgConsole, PgStore};
-use crate::model::{Cancel, Error, Result, may_hold_password};
+use crate::model::{Cancel, CopyOptions, Error, Result, may_hold_password};
 
 /// A reporting store that tables are copied into.
 ///
@@ -21,6 +23,9 @@ pub struct Store {
 pub(super) enum Kind {
     DuckDb(Embedded),
     Postgres(Box<PgStore>),
+    ClickHouse(Box<Address>),
+    /// An absolute path.
+    Files(PathBuf),
 }
 
 pub(super) struct Embedded {
@@ -30,45 +35,56 @@ pub(super) struct Embedded {
     reading: Mutex<Weak<Database>>,
 }
 
+fn unknown_target() -> Error {
+    Error::usage("the target must be PATH.duckdb, duckdb:PATH, duckdb::memory:, a postgres:// or clickhouse:// URL, or files:FOLDER")
+        .with_hint("the order is SOURCE TARGET TABLE..., with a key-value source in one pair of quotes")
+}
+
 impl Store {
-    /// `target` is `PATH.duckdb`, `duckdb:PATH`, `duckdb::memory:` or a `postgres://` URL.
+    /// `target` is `PATH.duckdb`, `duckdb:PATH`, `duckdb::memory:`, a `postgres://`, `clickhouse://` or `clickhouses://`
+    /// URL, or `files:FOLDER`.
     pub fn new(target: &str) -> Result<Store> {
-        if ["postgres://", "postgresql://"].iter().any(|scheme| target.starts_with(scheme)) {
-            let store = PgStore::new(target).map_err(|error| error.context("the target"))?;
-            return Ok(Store { kind: Kind::Postgres(Box::new(store)) });
+        let is_url = ["postgres://", "postgresql://"].iter().any(|scheme| target.starts_with(scheme));
+        match DatabaseKind::of(target) {
+            DatabaseKind::Postgresql if !is_url => Err(unknown_target()),
+            DatabaseKind::Postgresql => {
+                Store::for_connection(target, Path::new("")).map_err(|error| error.context("the target"))
+            }
+            _ => Store::for_connection(target, Path::new("")),
         }
-        let path = match target.strip_prefix("duckdb:") {
-            _ if target.contains("://") || may_hold_password(target) && target.contains('=') => None,
-            Some(path) => Some(path).filter(|path| !path.is_empty()),
-            None => Some(target).filter(|path| path.to_lowercase().ends_with(".duckdb")),
+    }
+
+    /// A project's connection, with its paths from `folder`, and with any way of naming a PostgreSQL database.
+    pub(super) fn for_connection(text: &str, folder: &Path) -> Result<Store> {
+        let path = |prefix| {
+            let path = text.strip_prefix(prefix).unwrap_or(text);
+            let is_misplaced = text.contains("://") || may_hold_password(text) && text.contains('=');
+            if is_misplaced || path.is_empty() { Err(unknown_target()) } else { Ok(path) }
         };
-        let location = match path {
-            Some(":memory:") => Location::Memory,
-            Some(path) => Location::File(path.into()),
-            None => {
-                return Err(Error::usage(
-                    "the target must be PATH.duckdb, duckdb:PATH, duckdb::memory: or a postgres:// URL",
-                )
-                .with_hint("the order is SOURCE TARGET TABLE..., with a key-value source in one pair of quotes"));
+        let kind = match DatabaseKind::of(text) {
+            DatabaseKind::Postgresql => Kind::Postgres(Box::new(PgStore::new(text)?)),
+            DatabaseKind::Clickhouse => Kind::ClickHouse(Box::new(Address::parse(text)?)),
+            DatabaseKind::Files => {
+                Kind::Files(std::path::absolute(folder.join(path("files:")?)).map_err(|_| unknown_target())?)
+            }
+            DatabaseKind::Duckdb => {
+                let location = match path("duckdb:")? {
+                    ":memory:" => Location::Memory,
+                    path => Location::File(folder.join(path)),
+                };
+                Kind::DuckDb(Embedded { location, database: Mutex::default(), reading: Mutex::default() })
             }
         };
-        Ok(Store { kind: Kind::DuckDb(Embedded { location, database: Mutex::default(), reading: Mutex::default() }) })
+        Ok(Store { kind })
     }
 
-    /// A project's connection, which is a DuckDB file in `folder` or any way of naming a PostgreSQL database.
-    pub(super) fn for_connection(text: &str, folder: &Path) -> Result<Store> {
-        let mut store = match Store::is_duckdb(text) {
-            true => Store::new(text)?,
-            false => Store { kind: Kind::Postgres(Box::new(PgStore::new(text)?)) },
-        };
-        if let Kind::DuckDb(Embedded { location: Location::File(path), .. }) = &mut store.kind {
-            *path = folder.join(&path);
+    pub(super) fn database_kind(&self) -> DatabaseKind {
+        match self.kind {
+            Kind::DuckDb(_) => DatabaseKind::Duckdb,
+            Kind::Postgres(_) => DatabaseKind::Postgresql,
+            Kind::ClickHouse(_) => DatabaseKind::Clickhouse,
+            Kind::Files(_) => DatabaseKind::Files,
         }
-        Ok(store)
-    }
-
-    pub(super) fn is_duckdb(text: &str) -> bool {
-        text.starts_with("duckdb:") || text.to_lowercase().ends_with(".duckdb") && !text.contains("://")
     }
 
     pub(super) fn postgres(&self) -> Option<&PgStore> {
@@ -85,6 +101,10 @@ impl Store {
                 Arc::new(DuckConsole::new(embedded.database(read_only, cancel)?, Templates::shared(&[])?, cancel))
             }
             Kind::Postgres(store) => Arc::new(PgConsole::new(store, cancel)),
+            Kind::ClickHouse(address) => {
+                Arc::new(ChConsole(ChStore::connect(address, CopyOptions::default().stall_timeout, cancel)?))
+            }
+            Kind::Files(root) => Arc::new(FilesConsole(root.clone())),
         })
     }
 
@@ -92,7 +112,7 @@ impl Store {
     pub fn connect(&self) -> Result<duckdb::Connection> {
         match &self.kind {
             Kind::DuckDb(embedded) => embedded.database(false, &Cancel::default())?.connect(),
-            Kind::Postgres(_) => Err(Error::usage("a PostgreSQL store is queried with a PostgreSQL client")),
+            _ => Err(Error::usage("only a DuckDB store is queried from here; any other has its own clients")),
         }
     }
 }
@@ -116,6 +136,8 @@ impl fmt::Display for Store {
         match &self.kind {
             Kind::DuckDb(embedded) => embedded.location.fmt(f),
             Kind::Postgres(store) => store.fmt(f),
+            Kind::ClickHouse(address) => address.fmt(f),
+            Kind::Files(root) => root.display().fmt(f),
         }
     }
 }

@@ -103,7 +103,7 @@ pub struct VerifyArgs {
 pub struct Ends {
     /// A libpq URL or key-value string. PG* variables and ~/.pgpass apply as in psql
     pub source: String,
-    /// PATH.duckdb, duckdb:PATH, duckdb::memory: or a postgres:// URL
+    /// PATH.duckdb, duckdb:PATH, duckdb::memory:, a postgres:// or clickhouse:// URL, or files:FOLDER
     pub target: String,
     /// NAME, SCHEMA.NAME, a glob, or FROM=TO [default: every table]
     #[arg(value_name = "TABLE")]

@@ -138,6 +138,22 @@ pub struct SqlBlock {
 pub enum DatabaseKind {
     Postgresql,
     Duckdb,
+    Clickhouse,
+    #[serde(skip)]
+    Files,
+}
+
+impl DatabaseKind {
+    /// By a connection's string. Whatever is no other kind's is taken for PostgreSQL's.
+    pub fn of(text: &str) -> DatabaseKind {
+        match text.trim_start().split(':').next() {
+            Some("clickhouse" | "clickhouses") => DatabaseKind::Clickhouse,
+            Some("files") => DatabaseKind::Files,
+            Some("duckdb") => DatabaseKind::Duckdb,
+            _ if text.to_lowercase().ends_with(".duckdb") && !text.contains("://") => DatabaseKind::Duckdb,
+            _ => DatabaseKind::Postgresql,
+        }
+    }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -19,8 +19,8 @@ pub use project::{Config, look_up};
 pub use server::{Schedule, Storage};
 pub use settings::{CopySettings, TableSettings};
 pub use shape::json_schema;
-pub use sql_text::quoted_length;
-pub use templates::{Block, Templates, sql_templates_in};
+pub use sql_text::{quoted_length, statements};
+pub use templates::{Block, Tagged, Templates, sql_templates_in};
 
 use crate::model::{Error, Result};
 

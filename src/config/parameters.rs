@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::file::{Definition, Parameter, Parameters};
 use super::sql_text::{self, Piece};
+use super::{Config, DatabaseKind, Plan, Task};
 use crate::model::{Error, Result, Value, did_you_mean};
 
 const PREFIX: &str = "@DAC_";
@@ -78,6 +79,7 @@ pub struct Scope<'a> {
     load: LoadType,
     variables: Variables,
     query: &'a Query<'a>,
+    config: &'a Config,
     known: Mutex<HashMap<String, Vec<Piece>>>,
 }
 
@@ -166,8 +168,15 @@ pub fn check(name: &str, parameter: &Parameter, all: &Parameters) -> Result<()> 
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(layers: [&'a Parameters; 3], load: LoadType, variables: Variables, query: &'a Query<'a>) -> Scope<'a> {
-        Scope { layers, load, variables, query, known: Mutex::default() }
+    pub fn new(
+        config: &'a Config,
+        (plan, task): (&'a Plan, &'a Task),
+        load: LoadType,
+        variables: Variables,
+        query: &'a Query<'a>,
+    ) -> Scope<'a> {
+        let layers = [&plan.parameters, &task.parameters, &config.parameters];
+        Scope { layers, config, load, variables, query, known: Mutex::default() }
     }
 
     fn candidates(&self, name: &str) -> impl Iterator<Item = &'a Parameter> {
@@ -266,7 +275,8 @@ impl<'a> Scope<'a> {
             .ok_or_else(|| self.unknown(name))?;
         let pieces = match (sql, value.as_ref().or(values.get(self.variables.instance as usize - 1))) {
             (Some(sql), _) => {
-                let found = (self.query)(on.as_deref().unwrap_or("target"), &self.sql(sql)?);
+                let on = on.as_deref().unwrap_or("target");
+                let found = (self.query)(on, &self.sql_on(on, sql)?);
                 vec![Piece::Value(origin.clone(), found.map_err(|error| error.context(&origin))?)]
             }
             (_, Some(text)) => self.pieces(text)?,
@@ -292,13 +302,18 @@ impl<'a> Scope<'a> {
         self.pieces(text).map(|pieces| joined(&pieces))
     }
 
+    /// For a condition on a source's rows.
     pub fn sql(&self, sql: &str) -> Result<String> {
-        sql_text::render(&self.pieces(sql)?, false)
+        sql_text::render(&self.pieces(sql)?, false, DatabaseKind::Postgresql)
+    }
+
+    pub fn sql_on(&self, connection: &str, sql: &str) -> Result<String> {
+        sql_text::render(&self.pieces(sql)?, false, DatabaseKind::of(&self.config.url(connection)?))
     }
 
     /// For a table's name.
     pub fn name(&self, name: &str) -> Result<String> {
-        sql_text::render(&self.pieces(name)?, true)
+        sql_text::render(&self.pieces(name)?, true, DatabaseKind::Postgresql)
     }
 
     /// A table's name, with `*` for each parameter that isn't known before the run starts.
@@ -316,6 +331,7 @@ impl<'a> Scope<'a> {
     /// An action's SQL, in which `function` gives what each call such as `getTableName()` stands for.
     pub fn action_sql(
         &self,
+        kind: DatabaseKind,
         sql: &str,
         functions: &[&str],
         function: impl Fn(&str) -> Result<Result<Value, String>>,
@@ -338,7 +354,7 @@ impl<'a> Scope<'a> {
             }
             pieces.push(Piece::Text(rest.to_owned()));
         }
-        sql_text::render(&pieces, false)
+        sql_text::render(&pieces, false, kind)
     }
 }
 

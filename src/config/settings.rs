@@ -9,7 +9,10 @@ use clap::{Args, FromArgMatches, ValueEnum};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::model::{Analyze, ColumnName, Constraints, CopyOptions, Deletes, Error, LoadMode, ReadMode, Result};
+use crate::model::{
+    Analyze, ColumnName, Compression, Constraints, CopyOptions, Deletes, Error, FileForm, FileFormat, Layout, LoadMode,
+    Loader, ReadMode, Result,
+};
 
 /// The options of `decant copy`, for a program's own command line.
 #[derive(Debug, Clone, Args, Deserialize, JsonSchema)]
@@ -71,6 +74,44 @@ pub struct CopySettings {
     /// Make tables unlogged, so that a crash of the target empties them
     #[arg(long, help_heading = "PostgreSQL targets")]
     unlogged: bool,
+
+    /// MergeTree, ReplacingMergeTree or Memory [default: MergeTree]
+    #[arg(long, value_name = "ENGINE", help_heading = "ClickHouse targets")]
+    engine: Option<String>,
+    /// What rows are ordered by [default: the key]
+    #[arg(long, value_name = "SQL", help_heading = "ClickHouse targets")]
+    order_by: Option<String>,
+    /// What rows are partitioned by, as in toYYYYMM(day)
+    #[arg(long, value_name = "SQL", help_heading = "ClickHouse targets")]
+    partition_by: Option<String>,
+    /// The table's settings, as in "index_granularity = 1024"
+    #[arg(long, value_name = "SQL", help_heading = "ClickHouse targets")]
+    table_settings: Option<String>,
+
+    /// The form of the files
+    #[arg(long, value_enum, default_value = "parquet", help_heading = "Files", ignore_case = true)]
+    format: FileFormat,
+    /// How Parquet is compressed
+    #[arg(long, value_enum, default_value = "snappy", help_heading = "Files", ignore_case = true)]
+    compression: Compression,
+    /// The character between fields, or the word tab
+    #[arg(long, value_name = "CHAR", default_value = ",", help_heading = "Files")]
+    delimiter: String,
+    /// What stands for NULL, with no quotes [default: nothing]
+    #[arg(long, value_name = "TEXT", help_heading = "Files")]
+    null_text: Option<String>,
+    /// The template of a control file for the loader
+    #[arg(long, value_name = "FILE", help_heading = "Files")]
+    control_template: Option<PathBuf>,
+    /// A program to run before the loader, and its arguments. On a command line, \; ends them
+    #[arg(long, value_name = "WORD", num_args = 1.., value_terminator = ";", allow_hyphen_values = true, help_heading = "Files")]
+    before_load: Vec<String>,
+    /// The program that loads the files, likewise
+    #[arg(long, value_name = "WORD", num_args = 1.., value_terminator = ";", allow_hyphen_values = true, help_heading = "Files")]
+    loader: Vec<String>,
+    /// A program to run after the loader, also if that fails
+    #[arg(long, value_name = "WORD", num_args = 1.., value_terminator = ";", allow_hyphen_values = true, help_heading = "Files")]
+    after_load: Vec<String>,
 
     /// How to read the source
     #[arg(long, value_enum, default_value = "auto", help_heading = "Tuning", ignore_case = true)]
@@ -195,6 +236,13 @@ impl CopySettings {
             ModeSetting::Append => (LoadMode::Append, shared.deletes),
             ModeSetting::InsertUpdateDataCopy => (LoadMode::Incremental, Deletes::Keep),
         };
+        let delimiter = match &*self.delimiter.to_lowercase() {
+            "tab" | r"\t" => '\t',
+            _ => self
+                .delimiter
+                .parse()
+                .map_err(|_| Error::usage("--delimiter must be one character, or the word tab"))?,
+        };
         Ok(CopyOptions {
             mode,
             deletes,
@@ -214,6 +262,25 @@ impl CopySettings {
             constraints: self.constraints,
             analyze: self.analyze,
             unlogged: self.unlogged,
+            layout: Layout {
+                engine: self.engine.clone(),
+                order_by: self.order_by.clone(),
+                partition_by: self.partition_by.clone(),
+                settings: self.table_settings.clone(),
+            },
+            files: FileForm {
+                format: self.format,
+                compression: self.compression,
+                delimiter,
+                null_text: self.null_text.clone().unwrap_or_default(),
+            },
+            loader: Loader {
+                command: self.loader.clone(),
+                before: self.before_load.clone(),
+                after: self.after_load.clone(),
+                control_template: self.control_template.as_ref().map(|file| folder.join(file)),
+                folder: folder.to_owned(),
+            },
             read: self.read,
             ..shared
         })

@@ -1,5 +1,6 @@
 //! Putting values into a user's SQL so that they stay values, whatever they hold and wherever they stand.
 
+use super::DatabaseKind;
 use crate::model::{Error, Result, Value, quote_ident, quote_literal};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -17,7 +18,8 @@ enum Place {
     String {
         has_escapes: bool,
     },
-    Name,
+    /// With its quote.
+    Name(char),
     LineComment,
     /// They nest.
     Comment(u32),
@@ -31,6 +33,8 @@ struct Reader {
     dollar_tags: Vec<String>,
     /// How much has been read.
     position: usize,
+    /// There a backslash escapes in every string and name, and there are more ways to quote and to comment.
+    is_clickhouse: bool,
 }
 
 fn is_word(c: char) -> bool {
@@ -61,11 +65,16 @@ impl Reader {
                     self.dollar_tags.push(rest[..length].to_owned());
                 }
                 (Place::Open, '\'') => {
-                    let has_escapes =
-                        before.strip_suffix(['e', 'E']).is_some_and(|earlier| !earlier.ends_with(is_word));
+                    let has_escapes = self.is_clickhouse
+                        || before.strip_suffix(['e', 'E']).is_some_and(|earlier| !earlier.ends_with(is_word));
                     self.place = Place::String { has_escapes };
                 }
-                (Place::Open, '"') => self.place = Place::Name,
+                (Place::Open, '"') => self.place = Place::Name(c),
+                (Place::Open, '`') if self.is_clickhouse => self.place = Place::Name(c),
+                (Place::Open, _) if self.is_clickhouse && (c == '#' || rest.starts_with("//")) => {
+                    self.place = Place::LineComment
+                }
+                (Place::Name(quote), _) if c == quote => self.place = Place::Open,
                 (Place::Open, _) if rest.starts_with("--") => self.place = Place::LineComment,
                 (Place::Open, _) if rest.starts_with("/*") => (self.place, length) = (Place::Comment(1), 2),
                 (Place::Comment(depth), _) if rest.starts_with("/*") => {
@@ -75,13 +84,14 @@ impl Reader {
                 (Place::Comment(depth), _) if rest.starts_with("*/") => {
                     (self.place, length) = (Place::Comment(depth - 1), 2)
                 }
-                (Place::String { has_escapes: true }, '\\') => {
+                (place @ (Place::String { has_escapes: true } | Place::Name(_)), '\\')
+                    if self.is_clickhouse || place != Place::Name('"') =>
+                {
                     length += rest[1..].chars().next().map_or(0, char::len_utf8)
                 }
                 (Place::String { .. }, '\'') if rest.starts_with("''") => length = 2,
-                (Place::String { .. }, '\'') | (Place::Name, '"') | (Place::LineComment, '\n' | '\r') => {
-                    self.place = Place::Open
-                }
+                (Place::String { .. }, '\'') | (Place::LineComment, '\n') => self.place = Place::Open,
+                (Place::LineComment, '\r') if !self.is_clickhouse => self.place = Place::Open,
                 _ => {}
             }
             self.position += length;
@@ -101,9 +111,26 @@ pub fn quoted_length(sql: &str) -> Option<usize> {
     })
 }
 
+/// The statements of a script, for a database that takes one at a time.
+pub fn statements(sql: &str, kind: DatabaseKind) -> Vec<&str> {
+    let mut reader = Reader { is_clickhouse: kind == DatabaseKind::Clickhouse, ..Reader::default() };
+    let (mut found, mut start, mut has_words) = (Vec::new(), 0, false);
+    while let Some(c) = sql[reader.position..].chars().next() {
+        let (at, was_open) = (reader.position, reader.place == Place::Open && reader.dollar_tags.is_empty());
+        reader.read_while(sql, |reader| reader.position == at);
+        has_words |= was_open && is_word(c);
+        if was_open && c == ';' {
+            found.extend(std::mem::take(&mut has_words).then(|| &sql[start..at]));
+            start = reader.position;
+        }
+    }
+    found.into_iter().chain(has_words.then(|| &sql[start..])).collect()
+}
+
 /// With `is_name`, the text is a table's name and not SQL, so that a value is always part of a name.
-pub fn render(pieces: &[Piece], is_name: bool) -> Result<String> {
-    let (mut sql, mut reader) = (String::new(), Reader::default());
+pub fn render(pieces: &[Piece], is_name: bool, kind: DatabaseKind) -> Result<String> {
+    let is_clickhouse = kind == DatabaseKind::Clickhouse;
+    let (mut sql, mut reader) = (String::new(), Reader { is_clickhouse, ..Reader::default() });
     for (index, piece) in pieces.iter().enumerate() {
         let (origin, value) = match piece {
             Piece::Text(text) => {
@@ -113,7 +140,9 @@ pub fn render(pieces: &[Piece], is_name: bool) -> Result<String> {
             Piece::Value(origin, value) => (origin, value),
         };
         reader.catch_up(&sql);
-        let text = value.text();
+        let escaped = value.text().replace('\\', r"\\");
+        let has_escapes = is_clickhouse || reader.place == Place::String { has_escapes: true };
+        let text = if has_escapes { &escaped } else { value.text() };
         let refuse = |problem: &str| Error::usage(format!("{origin} {problem}"));
         let word_follows = pieces[index + 1..].iter().find(|next| **next != Piece::Text(String::new())).is_some_and(
             |next| match next {
@@ -130,9 +159,9 @@ pub fn render(pieces: &[Piece], is_name: bool) -> Result<String> {
             }
             (Place::Open, Value::Null) if !is_in_word => "NULL".to_owned(),
             (_, Value::Null) => return Err(refuse("is NULL, which can't be part of a name or a string")),
-            (Place::String { has_escapes: true }, _) => text.replace('\\', r"\\").replace('\'', "''"),
+
             (Place::String { .. }, _) => text.replace('\'', "''"),
-            (Place::Name, _) => text.replace('"', "\"\""),
+            (Place::Name(quote), _) => text.replace(quote, &format!("{quote}{quote}")),
             _ if is_in_word && !text.is_empty() && text.chars().all(is_word) => text.to_owned(),
             _ if is_in_word => {
                 return Err(refuse("is part of a name, and holds more than letters, digits and underscores")
@@ -141,6 +170,7 @@ pub fn render(pieces: &[Piece], is_name: bool) -> Result<String> {
             (_, Value::Number(_)) if text.starts_with('-') => format!("({text})"),
             (_, Value::Number(_)) => text.to_owned(),
             (_, Value::Name(_)) => quote_ident(text),
+            (_, Value::Instant(_)) if is_clickhouse => format!("parseDateTime64BestEffort({}, 6)", quote_literal(text)),
             (_, Value::Instant(_)) => format!("TIMESTAMPTZ {}", quote_literal(text)),
             // The space keeps it from joining a string that ends just before.
             (_, Value::Text(_)) if sql.ends_with('\'') => format!(" {}", quote_literal(text)),
@@ -154,9 +184,27 @@ pub fn render(pieces: &[Piece], is_name: bool) -> Result<String> {
 mod tests {
     use super::*;
 
-    fn with(sql: &str, value: &Value) -> Result<String> {
+    fn on(kind: DatabaseKind, sql: &str, value: &Value) -> Result<String> {
         let (before, after) = sql.split_once('@').unwrap();
-        render(&[Piece::Text(before.into()), Piece::Value("X".into(), value.clone()), Piece::Text(after.into())], false)
+        render(
+            &[Piece::Text(before.into()), Piece::Value("X".into(), value.clone()), Piece::Text(after.into())],
+            false,
+            kind,
+        )
+    }
+
+    fn with(sql: &str, value: &Value) -> Result<String> {
+        on(DatabaseKind::Postgresql, sql, value)
+    }
+
+    #[test]
+    fn in_clickhouse_a_backslash_always_escapes() {
+        for (sql, expected) in
+            [("@", r"'\\''`'"), (r"'\'@'", r"'\'\\''`'"), ("`@`", r"`\\'```"), ("# '\n@", "# '\n'\\\\''`'")]
+        {
+            assert_eq!(on(DatabaseKind::Clickhouse, sql, &Value::Text(r"\'`".into())).unwrap(), expected);
+        }
+        assert_eq!(statements("a '\\';';; `;` b; -- c;", DatabaseKind::Clickhouse), [r"a '\';'", " `;` b"]);
     }
 
     #[test]

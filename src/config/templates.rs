@@ -64,12 +64,7 @@ impl Templates {
                 );
             };
             let (known, used) = (tags(&template.default), tags(&pieces));
-            if let Some(tag) = used.iter().find(|tag| !known.contains(tag)) {
-                return Err(fail(format!("{name} has the unknown tag %{tag}%")).with_hint(format!(
-                    "its tags are %{}%. Write %% for a percent sign before capital letters",
-                    known.join("%, %")
-                )));
-            }
+            check_tags(&pieces, &known).map_err(|error| error.context(format!("line {line}: {name}")))?;
             if let Some(tag) = known.iter().find(|tag| !used.contains(tag)) {
                 return Err(fail(format!("{name} lacks the required tag %{tag}%, in capital letters")));
             }
@@ -98,6 +93,32 @@ impl Templates {
         let edits = self.0.iter().filter_map(|(name, template)| Some((name, template.edited.as_ref()?)));
         edits.map(|(name, pieces)| format!("{name} {pieces:?}\n")).collect()
     }
+}
+
+/// Text with tags, outside `data_copy.xml`.
+pub struct Tagged(Vec<Piece>);
+
+impl Tagged {
+    pub fn parse(text: &str, known: &[&str]) -> Result<Tagged> {
+        let pieces = split_tags(text);
+        check_tags(&pieces, known).map(|()| Tagged(pieces))
+    }
+
+    pub fn has(&self, tag: &str) -> bool {
+        tags(&self.0).contains(&tag)
+    }
+
+    pub fn fill(&self, values: &[(&str, &str)]) -> String {
+        fill(&self.0, values)
+    }
+}
+
+fn check_tags(pieces: &[Piece], known: &[&str]) -> Result<()> {
+    let Some(tag) = tags(pieces).into_iter().find(|tag| !known.contains(tag)) else { return Ok(()) };
+    Err(Error::usage(format!("unknown tag %{tag}%")).with_hint(format!(
+        "the tags are %{}%. Write %% for a percent sign before capital letters",
+        known.join("%, %")
+    )))
 }
 
 fn fill(pieces: &[Piece], values: &[(&str, &str)]) -> String {
@@ -208,7 +229,7 @@ mod tests {
     #[test]
     fn mistakes_are_named_with_their_line() {
         let message = |result: Result<Templates>| result.unwrap_err().to_string();
-        assert_eq!(message(with_drop("%TABLE% %TABEL%")), "line 2: DUCKDB_DROP_TABLE has the unknown tag %TABEL%");
+        assert_eq!(message(with_drop("%TABLE% %TABEL%")), "line 2: DUCKDB_DROP_TABLE: unknown tag %TABEL%");
         assert!(message(with_drop("drop table t")).contains("lacks the required tag %TABLE%"));
         let unknown = with("<SqlQuery name='DUCKDB_DROP_TABEL'>%TABLE%</SqlQuery>").unwrap_err();
         assert_eq!(unknown.hint(), Some("did you mean DUCKDB_DROP_TABLE?"));

@@ -17,6 +17,11 @@ pub trait Console: Send + Sync {
     /// The one value that a user's query gives. NULL if it gives no row.
     fn value(&self, sql: &str) -> Result<Value>;
 
+    /// What it is, in a few words. Fails if it can't be reached.
+    fn version(&self) -> Result<String> {
+        Ok(self.value("SELECT version()")?.text().split(" on ").next().unwrap_or_default().to_owned())
+    }
+
     fn notes(&self) -> Result<Notes>;
 
     /// `None` removes the note.

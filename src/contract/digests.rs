@@ -60,3 +60,18 @@ pub trait Digests: Sync {
     /// One row for each of these keys that has any, by the key's id in hex.
     fn details(&self, ids: &[KeyId]) -> Result<HashMap<String, RowDetail>>;
 }
+
+/// For a target that has none.
+impl Digests for std::convert::Infallible {
+    fn buckets(&self) -> Result<HashMap<String, Bucket>> {
+        match *self {}
+    }
+
+    fn rows(&self, _: &[String], _: &mut dyn FnMut(RowDigest) -> Result<()>) -> Result<()> {
+        match *self {}
+    }
+
+    fn details(&self, _: &[KeyId]) -> Result<HashMap<String, RowDetail>> {
+        match *self {}
+    }
+}

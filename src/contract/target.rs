@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{ChunkStream, Comparison, Digests, RangeCounts};
 use crate::model::{
-    Analyze, Column, Constraints, Error, IndexPlan, KeyId, KeyRanges, Receipt, Reject, Result, Script, Selection, Step,
-    TargetName,
+    Analyze, Column, Constraints, Error, FileForm, IndexPlan, KeyId, KeyRanges, Layout, Loader, Receipt, Reject,
+    Result, Script, Selection, Step, TargetName,
 };
 
 pub const ABANDONED_DAYS: u32 = 7;
@@ -27,7 +27,9 @@ pub trait Target: Sync {
     }
 
     /// The names of a table's indexes, those that wait to be rebuilt included.
-    fn index_names(&self, table: &TargetName) -> Result<Vec<String>>;
+    fn index_names(&self, _table: &TargetName) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
 
     /// What stands under this name now.
     fn inspect(&self, table: &TargetName) -> Result<Inspection>;
@@ -53,10 +55,17 @@ pub trait Target: Sync {
     fn publish(&self, loads: &[(&Self::Load<'_>, &Commit)]) -> Result<Vec<Applied>>;
 
     /// The inner `Err` names a difference that leaves no rows to compare, such as a missing column.
-    fn digests(&self, table: &TargetName, comparison: &Comparison) -> Result<Result<impl Digests, String>>;
+    fn digests(&self, _table: &TargetName, _comparison: &Comparison) -> Result<Result<impl Digests, String>> {
+        unreadable::<Result<std::convert::Infallible, _>>()
+    }
 
     /// Clears away what loads leave behind, such as staging that no copy has come back to for [`ABANDONED_DAYS`].
     fn tidy(&self) -> Result<()>;
+}
+
+/// The answer to a question about rows, from a target whose profile says that it can't read them back.
+fn unreadable<T>() -> Result<T> {
+    Err(Error::usage("this target can't read its rows back"))
 }
 
 pub trait ChunkSink: Sync {
@@ -80,26 +89,43 @@ pub trait Load: ChunkSink + Send {
     /// Removes everything that is staged.
     fn discard(self) -> Result<()>;
 
+    /// Saves the definitions of the indexes that actions are about to drop.
+    fn save_indexes(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// A place for the source's keys, which lasts as long as the load.
-    fn collect_keys(&mut self) -> Result<&impl ChunkSink>;
+    fn collect_keys(&mut self) -> Result<&impl ChunkSink>
+    where
+        Self: Sized,
+    {
+        unreadable::<&Self>()
+    }
 
     /// A key that is repeated or has a NULL, among the collected keys or else the staged rows.
-    fn find_bad_key(&self) -> Result<Option<BadKey>>;
+    fn find_bad_key(&self) -> Result<Option<BadKey>> {
+        unreadable()
+    }
 
-    /// Up to `most` of the collected keys that neither the table nor staging has.
-    fn missing_keys(&self, most: usize) -> Result<Vec<KeyId>>;
+    /// Up to so many of the collected keys that neither the table nor staging has.
+    fn missing_keys(&self, _most: usize) -> Result<Vec<KeyId>> {
+        unreadable()
+    }
 
     /// The rows that the table would have after the merge, if none were removed.
-    fn rows_after_merge(&self) -> Result<u64>;
+    fn rows_after_merge(&self) -> Result<u64> {
+        unreadable()
+    }
 
     /// How many of the staged rows the table lacks, or has with other values.
-    fn rows_that_differ(&self) -> Result<u64>;
-
-    /// Saves the definitions of the indexes that actions are about to drop.
-    fn save_indexes(&self) -> Result<()>;
+    fn rows_that_differ(&self) -> Result<u64> {
+        unreadable()
+    }
 
     /// The rows after the merge, counted by the same ranges as the source's.
-    fn count_ranges(&self, in_source: &RangeCounts) -> Result<HashMap<i64, u64>>;
+    fn count_ranges(&self, _in_source: &RangeCounts) -> Result<HashMap<i64, u64>> {
+        unreadable()
+    }
 
     /// Does one of the index steps, or analyzes, in staging. `false` if that can't be done before publishing.
     fn prepare(&self, _step: Step) -> Result<bool> {
@@ -125,6 +151,8 @@ pub struct TargetProfile {
     pub row_group: u64,
     /// Whether staged chunks outlive the process.
     pub durable: bool,
+    /// Whether it can read its rows back, which merging and verifying need. If not, every load replaces the table.
+    pub merges: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -144,7 +172,7 @@ pub struct Existing {
 }
 
 /// What the target recorded when decant last published a table.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Loaded {
     pub origin: String,
     pub fingerprint: String,
@@ -154,6 +182,22 @@ pub struct Loaded {
 }
 
 impl Loaded {
+    /// The record of a load that leaves the table with `rows`.
+    pub fn after(spec: &LoadSpec, commit: &Commit, applied: &Applied, rows: u64) -> Loaded {
+        let LoadSpec { origin, fingerprint, columns, .. } = spec.clone();
+        Loaded {
+            origin,
+            fingerprint,
+            rows: rows.saturating_sub(commit.foreign_rows),
+            columns,
+            mark: commit.mark.after(applied),
+        }
+    }
+
+    pub fn reset(self) -> Loaded {
+        Loaded { fingerprint: String::new(), ..self }
+    }
+
     /// Whether the table's next load is to read every row, whatever its mark says.
     pub fn is_reset(&self) -> bool {
         self.fingerprint.is_empty()
@@ -229,6 +273,9 @@ pub struct LoadSpec {
     pub constraints: Constraints,
     pub analyze: Analyze,
     pub unlogged: bool,
+    pub layout: Layout,
+    pub files: FileForm,
+    pub loader: Loader,
     pub max_rejects: u64,
     pub keep_staging: bool,
     /// Runs in place of emptying the table, and may leave rows.

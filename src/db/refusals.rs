@@ -1,6 +1,7 @@
 //! The ways that a table's own definition can refuse a load, which read the same for every database.
 
-use crate::model::{ColumnName, Error, ErrorKind, TargetName, quote_ident};
+use crate::contract::LoadSpec;
+use crate::model::{Column, ColumnName, Error, ErrorKind, Result, TargetName, quote_ident};
 
 fn of_table(table: &TargetName, problem: String, hint: String) -> Error {
     Error::refused(format!("{table} in the target {problem}"))
@@ -64,4 +65,32 @@ pub fn no_watermark() -> Error {
 
 pub fn not_one_value() -> Error {
     Error::usage("the query must give one column, and at most one row")
+}
+
+pub fn cannot_store(column: &str, value: &str, store: &str) -> Error {
+    let message = format!("column {} holds {value}, which {store} can't store", quote_ident(column));
+    Error::new(ErrorKind::Value, message)
+        .with_hint(format!("copy it with --cast {}=text", ColumnName::as_argument(column)))
+}
+
+/// Why `verify` has no rows to compare. `theirs` is the type of the target's column.
+pub fn incomparable(Column { name, ty, .. }: &Column, theirs: Option<&str>) -> String {
+    match theirs {
+        Some(theirs) => format!("column {} is {theirs} in the target, and {ty} in the source", quote_ident(name)),
+        None => format!("the target has no column {}", quote_ident(name)),
+    }
+}
+
+pub fn another_loader(table: &impl std::fmt::Display) -> Error {
+    Error::refused(format!("another copy is loading {table}")).with_hint("wait for it to end, or stop it")
+}
+
+/// For a target whose loads never write to the table that stands.
+pub fn check_no_actions(spec: &LoadSpec) -> Result<()> {
+    match spec.has_actions() {
+        true => Err(Error::usage(
+            "this target replaces the table whole, so no action can truncate it or change its indexes",
+        )),
+        false => Ok(()),
+    }
 }

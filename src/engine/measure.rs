@@ -26,7 +26,7 @@ pub fn measure_table<'a, S: Source, T: Target>(
         };
         let table = run.open_table(job, &inspection, measure)?;
         let description = table.description();
-        let Some(key) = &description.key else { return Ok(None) };
+        let Some(key) = description.key.as_ref().filter(|_| run.target.profile().merges) else { return Ok(None) };
         // However much changed, it is counted before a reload is chosen.
         let merging =
             CopyOptions { mode: if may_merge { LoadMode::Incremental } else { options.mode }, ..options.clone() };

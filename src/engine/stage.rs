@@ -31,7 +31,7 @@ pub struct Ready<L> {
 
 /// Reads one table into staging. A failure is in the report, and leaves the target's table as it was.
 pub fn stage_table<'a, S: Source, T: Target>(run: &Run<'a, S, T>, job: &TableJob<'a>) -> Staged<T::Load<'a>> {
-    stage_for(&run.for_job(job), job, None)
+    stage_for(&run.for_job(job), job, (!run.target.profile().merges).then_some("this target takes only whole tables"))
 }
 
 /// `forced` is a reason to read every row.
@@ -196,15 +196,14 @@ impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
         let key_is_optional = options.key.is_empty() && !options.keeps_rows() && options.mode != LoadMode::Incremental;
         match approach.reach {
             Reach::Everything => {
-                match description.key.as_ref().map(|key| check_key(key, load)).transpose()?.flatten() {
+                let key = description.key.as_ref().filter(|_| run.target.profile().merges);
+                match key.map(|key| check_key(key, load)).transpose()?.flatten() {
                     Some(error) if !key_is_optional => return Err(error),
                     Some(error) => {
                         report.reasons.push(format!("the next load is full too, as {error}"));
                         commit.mark.key.clear();
                     }
-                    None if description.key.is_some() || description.watermark.is_some() => {
-                        commit.mark.source = table.mark()?
-                    }
+                    None if key.is_some() || description.watermark.is_some() => commit.mark.source = table.mark()?,
                     None => {}
                 }
                 commit.expected_rows = last.is_none().then_some(report.rows_resumed + report.rows_written);
@@ -262,6 +261,9 @@ pub(super) fn load_spec(
         constraints: options.constraints,
         analyze: options.analyze,
         unlogged: options.unlogged,
+        layout: options.layout.clone(),
+        files: options.files.clone(),
+        loader: options.loader.clone(),
         max_rejects: options.max_rejects,
         keep_staging: options.keep_staging,
         truncation: None,

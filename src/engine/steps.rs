@@ -79,7 +79,7 @@ impl<S: Source, T: Target> Run<'_, S, T> {
         Actions { replaced, indexes }: &Actions,
         report: &mut TableReport,
     ) -> Result<()> {
-        for step in STEPS {
+        for step in [Step::Loader].into_iter().chain(STEPS) {
             let started = Instant::now();
             let scripts: Vec<_> = match step.index_kind() {
                 Some(kind) => replaced
@@ -88,7 +88,7 @@ impl<S: Source, T: Target> Run<'_, S, T> {
                     .filter(|(name, _)| indexes.kind_of(name, &[], false) == kind)
                     .map(|(_, script)| script)
                     .collect(),
-                None => replaced.analyze.iter().collect(),
+                None => replaced.analyze.iter().filter(|_| step == Step::Analyze).collect(),
             };
             scripts.iter().try_for_each(|script| self.run_script(script))?;
             if load.complete(step)? || !scripts.is_empty() {

@@ -6,6 +6,7 @@ mod error;
 mod event;
 mod index;
 mod key;
+mod layout;
 mod name;
 mod options;
 mod parallel;
@@ -26,6 +27,7 @@ pub use error::{Error, ErrorKind, Result, may_hold_password};
 pub use event::{Event, Observer};
 pub use index::{Index, IndexKind, IndexMark, IndexPlan, IndexSpec, MAX_NAME_BYTES, Tablespace, serves_key};
 pub use key::{Key, KeyId, KeyRanges};
+pub use layout::{Compression, FileForm, FileFormat, Layout, Loader};
 pub use name::{ColumnName, TableName, TargetName, did_you_mean, quote_ident, quote_literal, short_digest};
 pub use options::{
     Analyze, Cast, Constraints, CopyOptions, Deletes, FetchSize, LoadMode, ReadMode, Rebuild, Selection,
@@ -36,6 +38,9 @@ pub use report::{Latency, Mode, PageCounts, ReadPath, Report, Status, Step, Step
 pub use run::{RunEvent, RunObserver, RunReport, RunStatus, TaskCounts, TaskReport, TaskStatus};
 pub use script::{OnFailure, Replacements, ReplacementsByLoad, Script, Statement};
 pub use selector::{Selector, TablePattern};
-pub use types::{Column, Distribution, LogicalType, MAX_DECIMAL_DIGITS, NARROW_DECIMAL_DIGITS, Native, arrow_schema};
+pub use types::{
+    Column, DAYS_OF_COMMON_YEARS, Distribution, LogicalType, MAX_DECIMAL_DIGITS, MICROSECONDS_IN_A_DAY,
+    NARROW_DECIMAL_DIGITS, Native, arrow_schema,
+};
 pub use value::Value;
 pub use verification::{Difference, DifferenceKind, TableVerification, Verdict, Verification};

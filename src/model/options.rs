@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::name::{refuse_connection_string, split_unquoted};
-use super::{ColumnName, Error, IndexSpec, KeyId, LogicalType, Result, Selector, Tablespace};
+use super::{ColumnName, Error, FileForm, IndexSpec, KeyId, Layout, Loader, LogicalType, Result, Selector, Tablespace};
 
 const MAX_THREADS: usize = 256;
 const MIN_MEMORY: ByteSize = ByteSize::mib(64);
@@ -71,6 +71,12 @@ pub struct CopyOptions {
     pub analyze: Analyze,
     /// Makes PostgreSQL tables unlogged, so that a crash of the target empties them.
     pub unlogged: bool,
+    /// How a ClickHouse table is stored.
+    pub layout: Layout,
+    /// What a `files:` target writes.
+    pub files: FileForm,
+    /// The programs that take those files further.
+    pub loader: Loader,
     /// Publishes before building query indexes and analyzing, as a plan does where a successor waits.
     pub publish_early: bool,
     /// Leaves the staged rows in the target until the table's next load.
@@ -131,6 +137,9 @@ impl Default for CopyOptions {
             constraints: Constraints::Validate,
             analyze: Analyze::Auto,
             unlogged: false,
+            layout: Layout::default(),
+            files: FileForm::default(),
+            loader: Loader::default(),
             publish_early: false,
             keep_staging: false,
             read: ReadMode::Auto,
@@ -204,6 +213,7 @@ impl CopyOptions {
             require(in_range, format!("{option} must be from 1 to {MAX_THREADS}"))?;
         }
         require(self.max_rejects <= KeyId::MOST as u64, format!("--max-rejects must be at most {}", KeyId::MOST))?;
+        self.files.validate()?;
         require(self.batch_size != Some(0), "--batch-size must be at least 1".into())?;
         require(self.chunk_size != Some(0), "--chunk-size must be at least 1".into())?;
         let empty_fetch = matches!(self.fetch_size, Some(FetchSize::Rows(0) | FetchSize::Bytes(0)));

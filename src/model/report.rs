@@ -156,6 +156,8 @@ pub enum Step {
     Analyze,
     /// Making the rows visible.
     Publish,
+    /// Running the programs that take a table's files further.
+    Loader,
 }
 
 impl Step {
@@ -177,6 +179,7 @@ impl fmt::Display for Step {
             Step::QueryIndexes => "query indexes",
             Step::Analyze => "analyze",
             Step::Publish => "publish",
+            Step::Loader => "loader",
         })
     }
 }

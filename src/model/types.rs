@@ -13,6 +13,9 @@ use super::{Error, Result};
 pub const MAX_DECIMAL_DIGITS: u8 = 38;
 /// The most digits of a decimal that fits 64 bits, which is faster to load and to sum.
 pub const NARROW_DECIMAL_DIGITS: u8 = 18;
+/// The days since 1970 of the years 1 to 9999.
+pub const DAYS_OF_COMMON_YEARS: std::ops::RangeInclusive<i32> = -719_162..=2_932_896;
+pub const MICROSECONDS_IN_A_DAY: i64 = 86_400_000_000;
 /// PostgreSQL's limit on an array's dimensions.
 const MAX_LIST_DEPTH: usize = 6;
 
@@ -165,6 +168,8 @@ pub struct Column {
     pub ty: LogicalType,
     /// The catalog left the type open, and the values settled it.
     pub measured: bool,
+    /// As the catalog says. Of a measured list, as far as was seen.
+    pub not_null: bool,
     #[serde(skip)]
     pub distribution: Option<Distribution>,
     /// Set where the target is the source's own kind of database.
@@ -200,7 +205,11 @@ pub struct Distribution {
 
 impl Column {
     pub fn new(name: impl Into<String>, ty: LogicalType) -> Column {
-        Column { name: name.into(), ty, measured: false, distribution: None, native: None }
+        Column { name: name.into(), ty, measured: false, not_null: false, distribution: None, native: None }
+    }
+
+    pub fn may_be_null(&self) -> bool {
+        !self.not_null || self.measured && self.ty.innermost().1 > 0
     }
 }
 

@@ -24,6 +24,7 @@ const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: u64 = 2 * MIB;
 /// Arrow's 32-bit offsets need a limit well under 2 GiB, whatever the user asks for.
 const MAX_BATCH_BYTES: u64 = 256 * MIB;
+const WRITER_BUFFER: u64 = 48 * MIB;
 const FETCH_BYTES: u64 = 16 * MIB;
 
 pub fn cores() -> usize {
@@ -64,6 +65,12 @@ impl Budget {
         let jobs = options.jobs.unwrap_or(cores.clamp(2, MAX_AUTO_JOBS)).min(tables).max(1);
         let usable = options.memory_limit.unwrap_or(SERVER_MEMORY).saturating_sub(BASE_MEMORY).max(BASE_MEMORY);
         Budget { jobs, batch_memory: usable / 3 / jobs as u64, ..unlimited }
+    }
+
+    /// What each writer may gather, for a target that takes its rows in large pieces.
+    pub fn writer_buffer(&self, options: &CopyOptions) -> usize {
+        let share = |limit: u64| (limit.saturating_sub(BASE_MEMORY) / 3 / (self.writers * self.jobs) as u64).max(MIB);
+        options.memory_limit.map_or(WRITER_BUFFER, share).min(WRITER_BUFFER) as usize
     }
 }
 

@@ -6,7 +6,7 @@ use crossbeam_channel::Sender;
 use serde_json::{Value, json};
 
 use super::Log;
-use super::client::agent;
+use crate::http::agent;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const ATTEMPTS: u32 = 3;

@@ -1,25 +1,15 @@
 //! Calling a server's API.
 
-use std::time::Duration;
-
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use ureq::Agent;
-use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
 use super::access::{self, TOKEN};
 use super::{Launch, Operation};
 use crate::app::records_folder;
+use crate::http::agent;
 use crate::model::{Error, Result, RunReport};
-
-/// It follows no redirect, which could carry a secret elsewhere.
-pub(super) fn agent(timeout: Option<Duration>, may_use_proxy: bool) -> Agent {
-    let tls = TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(RootCerts::PlatformVerifier).build();
-    let config = Agent::config_builder().tls_config(tls).http_status_as_error(false).max_redirects(0);
-    let config = config.timeout_connect(Some(Duration::from_secs(10))).timeout_global(timeout);
-    config.proxy(ureq::Proxy::try_from_env().filter(|_| may_use_proxy)).build().into()
-}
 
 /// A running server.
 pub struct Client {

@@ -1,10 +1,12 @@
 //! decant against real servers, which these tests start on loopback. Run them with `make test`.
 
 mod cli;
+mod clickhouse;
 mod conformance;
 mod connections;
 mod consistency;
 mod faults;
+mod files;
 mod increments;
 mod indexes;
 mod library;

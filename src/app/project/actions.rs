@@ -39,6 +39,8 @@ impl<'a> Running<'a> {
             (DatabaseKind::Postgresql, _) => "POSTGRES_ANALYZE_TABLE",
             (DatabaseKind::Duckdb, When::Truncate) => "DUCKDB_TRUNCATE_TABLE",
             (DatabaseKind::Duckdb, _) => "DUCKDB_ANALYZE_TABLE",
+            (_, When::Truncate) => "CLICKHOUSE_TRUNCATE_TABLE",
+            _ => "CLICKHOUSE_ANALYZE_TABLE",
         };
         let table = databases.on(connection, |console| console.table_sql(table))?;
         Ok(Templates::shared(&self.task.options.sql_templates)?.render(Block(block), &[("TABLE", &table)]))
@@ -86,8 +88,8 @@ impl<'a> Running<'a> {
                 .iter()
                 .filter(|block| block.databases.is_empty() || block.databases.contains(&kind));
             let statements = blocks.map(|block| {
-                let sql =
-                    scope.action_sql(&block.sql, &FUNCTIONS, |name| self.function(name, used, connection, scope))?;
+                let sql = scope
+                    .action_sql(kind, &block.sql, &FUNCTIONS, |name| self.function(name, used, connection, scope))?;
                 Ok(Statement { sql, retries: block.retries, continue_on_fail: block.continue_on_fail })
             });
             // With no block for this database, decant's own statement runs.

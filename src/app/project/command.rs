@@ -73,9 +73,11 @@ impl<'a> Running<'a> {
         self.repeat(instances, true, |instance| {
             let scope = self.scope_of(self.load, (instance, count));
             match &sql {
-                Some(sql) => {
-                    self.execute(target, &(first.clone() + &scope.sql(sql)?), text.as_deref().map(|text| (&*key, text)))
-                }
+                Some(sql) => self.execute(
+                    target,
+                    &(first.clone() + &scope.sql_on(target, sql)?),
+                    text.as_deref().map(|text| (&*key, text)),
+                ),
                 None => self.run_program(&command.program, &scope, instance),
             }
         })?;

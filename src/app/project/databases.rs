@@ -20,7 +20,7 @@ impl Stores {
     /// Those that are DuckDB, which must stay open.
     pub fn embedded(&self) -> Stores {
         let mut stores = self.0.lock().clone();
-        stores.retain(|_, store| store.postgres().is_none());
+        stores.retain(|_, store| store.database_kind() == DatabaseKind::Duckdb);
         Stores(Mutex::new(stores))
     }
 
@@ -63,7 +63,7 @@ impl<'p> Databases<'p> {
     }
 
     pub fn kind(&self, connection: &str) -> Result<DatabaseKind> {
-        Ok(if self.store(connection)?.postgres().is_some() { DatabaseKind::Postgresql } else { DatabaseKind::Duckdb })
+        Ok(self.store(connection)?.database_kind())
     }
 
     /// A connection that is to be copied from.

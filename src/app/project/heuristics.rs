@@ -109,7 +109,7 @@ impl Running<'_> {
     }
 
     fn number(&self, connection: &str, sql: &str, scope: &Scope) -> Result<f64> {
-        let sql = scope.sql(sql)?;
+        let sql = scope.sql_on(connection, sql)?;
         match self
             .execution
             .databases

@@ -6,6 +6,8 @@ use std::path::Path;
 
 use super::Project;
 use crate::app::{Store, on_own_thread};
+use crate::config::DatabaseKind;
+use crate::db::clickhouse::Address;
 use crate::db::postgres::{Catalog, Server, without_password};
 use crate::model::{Cancel, Error, Result, TargetName};
 
@@ -37,11 +39,17 @@ impl Project {
             vec![format!("Wrote {}, with {} task(s).", path.display(), tables.len())],
         );
         for (name, given) in [("source", source), ("target", target)] {
-            let (url, had_password) =
-                if Store::is_duckdb(given) { (given.to_owned(), false) } else { without_password(given)? };
+            let ((url, had_password), places) = match DatabaseKind::of(given) {
+                DatabaseKind::Postgresql => (without_password(given)?, "~/.pgpass or PGPASSWORD"),
+                DatabaseKind::Clickhouse => (
+                    Address::parse(given).map(|address| (address.to_string(), address.has_password()))?,
+                    "CLICKHOUSE_PASSWORD",
+                ),
+                _ => ((given.to_owned(), false), ""),
+            };
             if had_password {
                 let advice = format!(
-                    "The {name}'s password is left out. Put it in ~/.pgpass or PGPASSWORD, or write ${{VARIABLE}} in its place."
+                    "The {name}'s password is left out. Put it in {places}, or write ${{VARIABLE}} in its place."
                 );
                 text += &format!("# {advice}\n");
                 notes.push(advice);

@@ -3,6 +3,7 @@
 use super::assemble::Plan;
 use super::databases::{Databases, canonical};
 use super::task::Task;
+use crate::config::DatabaseKind;
 use crate::model::{CopyOptions, Error, Result};
 use crate::policy::{self, Budget, Tuning};
 use crate::scheduler::board::Needs;
@@ -79,7 +80,7 @@ impl Limits<'_> {
             let reading = if written.is_copy() && is(written.source()) { readers + 1 } else { 0 };
             let writing =
                 if written.is_copy() && is(written.target()) { writers.max(task.options.index_jobs) + 1 } else { 0 };
-            let is_embedded = self.databases.store(connection).is_ok_and(|store| store.postgres().is_none());
+            let is_embedded = matches!(self.databases.kind(connection), Ok(DatabaseKind::Duckdb | DatabaseKind::Files));
             // A copy's other statements run beside the snapshot's connection, but not beside its readers.
             if is_embedded { usize::from(writing > 0) } else { reading + writing }
                 .max(task.connections.iter().any(|name| is(name)).into())

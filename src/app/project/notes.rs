@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::databases::{Databases, canonical};
 use super::task::Task;
+use crate::config::DatabaseKind;
 use crate::contract::{Notes, Tally};
 use crate::model::{Error, Result, short_digest};
 
@@ -66,7 +67,7 @@ impl<'d> Notebook<'d> {
     pub fn store_of<'t>(&self, task: &'t Task) -> Result<Option<&'t str>> {
         let (config, target) = (&self.databases.project.config, task.written.target());
         if !task.connections.contains(target)
-            || task.runs_a_program() && self.databases.store(target)?.postgres().is_none()
+            || task.runs_a_program() && self.databases.kind(target)? == DatabaseKind::Duckdb
         {
             // The program may need the file, which can't be open here too.
             return Ok(None);

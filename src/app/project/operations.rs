@@ -7,10 +7,12 @@ use super::assemble::{Assembly, Plan};
 use super::databases::Databases;
 use super::notes::Notebook;
 use super::task::fixed_scope;
-use super::{Project, needs, program};
+use super::{Project, needs};
 use crate::app::on_own_thread;
 use crate::config::{LoadType, Usage};
+use crate::db::files::check_loader;
 use crate::model::{Cancel, Error, Result, RunReport, RunStatus, TaskStatus, did_you_mean};
+use crate::program;
 
 impl Project {
     pub(super) fn with_databases<T: Send>(
@@ -137,13 +139,9 @@ impl Project {
         self.with_databases(true, |databases| {
             let connect = |name: &String| {
                 let version = databases
-                    .on(name, |console| console.value("SELECT version()"))
+                    .on(name, |console| console.version())
                     .map_err(|error| error.context(format!("connection {name}")))?;
-                Ok(format!(
-                    "connection {name}: {}, {}",
-                    databases.store(name)?,
-                    version.text().split(" on ").next().unwrap_or_default()
-                ))
+                Ok(format!("connection {name}: {}, {version}", databases.store(name)?))
             };
             let mut findings: Vec<_> = self.config.connections.keys().map(connect).collect();
             if findings.iter().all(Result::is_ok) {
@@ -169,6 +167,7 @@ impl Project {
                         program::find(&scope.text(program)?, &config.folder).map_err(config.at(&path))?;
                     }
                 }
+                check_loader(&task.options.loader).map_err(config.at(&path))?;
                 // A task that comes first may be what creates the table.
                 if task.table.is_some() && node.after.is_empty() {
                     let catalog = match catalogs.entry(task.written.source()) {

@@ -44,12 +44,7 @@ impl<'a> Running<'a> {
             instance,
             instances,
         };
-        Scope::new(
-            [&self.task.plan.parameters, &self.task.written.parameters, &execution.config.parameters],
-            load,
-            variables,
-            &*execution.query,
-        )
+        Scope::new(execution.config, (self.task.plan, self.task.written), load, variables, &*execution.query)
     }
 
     pub fn scope(&self) -> Scope<'a> {

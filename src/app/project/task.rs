@@ -70,8 +70,7 @@ pub fn parse_table(typed: &str) -> Result<(TableName, TargetName)> {
 pub fn fixed_scope<'p>(config: &'p Config, plan: &'p config::Plan, task: &'p config::Task) -> Scope<'p> {
     static VARIABLES: LazyLock<Variables> =
         LazyLock::new(|| Variables { instance: 1, instances: 1, ..Variables::default() });
-    let layers = [&plan.parameters, &task.parameters, &config.parameters];
-    Scope::new(layers, LoadType::Full, VARIABLES.clone(), &|_, _| {
+    Scope::new(config, (plan, task), LoadType::Full, VARIABLES.clone(), &|_, _| {
         Err(Error::usage("it is not known before the run starts"))
     })
 }

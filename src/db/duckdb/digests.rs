@@ -8,6 +8,7 @@ use super::catalog::TableDefinition;
 use super::database::Database;
 use super::{mapping, types};
 use crate::contract::{BUCKET_SUM_MODULUS, Bucket, Comparison, Digests, RowDetail, RowDigest};
+use crate::db::refusals;
 use crate::model::{Column, Error, KeyId, LogicalType, Result, quote_ident};
 
 /// The canonical text of `value`, as `docs/verify.md` defines it, or NULL.
@@ -99,17 +100,10 @@ impl<'a> TableDigests<'a> {
         definition: &TableDefinition,
         comparison: &Comparison,
     ) -> Result<Self, String> {
-        for Column { name, ty, .. } in &comparison.columns {
-            match definition.column(name) {
-                None => return Err(format!("the target has no column {}", quote_ident(name))),
-                Some(theirs) if !mapping::converts(ty, &theirs.data_type) => {
-                    return Err(format!(
-                        "column {} is {} in the target, and {ty} in the source",
-                        quote_ident(name),
-                        theirs.data_type
-                    ));
-                }
-                Some(_) => {}
+        for column in &comparison.columns {
+            let theirs = definition.column(&column.name).map(|theirs| &*theirs.data_type);
+            if !theirs.is_some_and(|theirs| mapping::converts(&column.ty, theirs)) {
+                return Err(refusals::incomparable(column, theirs));
             }
         }
         let names: Vec<_> = comparison.columns.iter().map(|column| column.name.clone()).collect();

@@ -16,6 +16,7 @@ use super::target::{DuckTarget, ROW_GROUP};
 use super::{digests, indexes};
 use crate::contract::{Applied, BadKey, ChunkSink, ChunkStream, Commit, Load, LoadSpec, Method, RangeCounts};
 use crate::db::records::SCHEMA;
+use crate::db::refusals;
 use crate::model::{Error, KeyId, Receipt, Result, Script, Step, quote_ident, short_digest};
 
 pub struct DuckLoad<'a> {
@@ -30,7 +31,7 @@ impl<'a> DuckLoad<'a> {
     pub(super) fn open(target: &'a DuckTarget<'a>, spec: &LoadSpec) -> Result<DuckLoad<'a>> {
         let database = target.database;
         let claim = database.loading.claim(identity(&spec.target));
-        let claim = claim.ok_or_else(|| Error::refused(format!("another copy is loading {}", spec.target)))?;
+        let claim = claim.ok_or_else(|| refusals::another_loader(&spec.target))?;
         let rows = Staging::for_rows(target, spec);
         target.make_room(|memory| memory.grow_for_row_groups(spec.row_bytes, ROW_GROUP))?;
         let is_resumed = database.change_catalog(|connection| {

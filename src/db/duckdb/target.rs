@@ -111,7 +111,7 @@ impl Target for DuckTarget<'_> {
         Self: 'l;
 
     fn profile(&self) -> TargetProfile {
-        TargetProfile { row_group: ROW_GROUP, durable: self.database.durable }
+        TargetProfile { row_group: ROW_GROUP, durable: self.database.durable, merges: true }
     }
 
     fn identity(&self, table: &TargetName) -> String {

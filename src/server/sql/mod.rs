@@ -4,6 +4,7 @@ mod dialect;
 mod lexer;
 mod login;
 mod parameters;
+mod print;
 mod query;
 mod rows;
 mod session;

@@ -196,26 +196,37 @@ impl Query {
         let (described, format) = (self.described.lock().clone(), format.clone());
         let runtime = tokio::runtime::Handle::current();
         let work = Work::start(port, zone, bound.sql, move |query, cancel| {
-            let columns = query.columns(&bound.values)?;
+            let is_plain = |described: &Vec<(String, Shape)>| described.iter().all(|(_, shape)| shape.is_plain());
+            let may_be_plain = described.as_ref().map_or(bound.values.is_empty(), is_plain);
+            let (columns, answer) = match may_be_plain.then(|| query.run_plain(&bound.values)).transpose()?.flatten() {
+                Some(running) => running,
+                None => {
+                    let columns = query.columns(&bound.values)?;
+                    let expression = |(place, (_, stored)): (usize, &(String, String))| {
+                        types::expression(stored, &format!("c{place}"), is_binary(&format, place))
+                    };
+                    let answer =
+                        query.run(&columns.iter().enumerate().map(expression).collect::<Vec<_>>(), &bound.values)?;
+                    (columns, answer)
+                }
+            };
             if described.is_some_and(|described| described != shapes(&columns)) {
                 return Err(Error::refused("cached plan must not change result type").with_sqlstate("0A000"));
             }
             let forms: Vec<_> =
                 columns.iter().enumerate().map(|(place, (_, ty))| (Shape::of(ty), is_binary(&format, place))).collect();
-            let expression = |(place, &(shape, is_binary)): (usize, &(Shape, bool))| {
-                shape.expression(&format!("c{place}"), is_binary)
-            };
             let _ = heading.send(fields(&columns, &format));
-            query.stream(&forms.iter().enumerate().map(expression).collect::<Vec<_>>(), &bound.values, |batch| {
+            while let Some(batch) = answer.next_batch()? {
                 let rows = rows::encode(&batch, &forms)?;
                 loop {
                     cancel.check()?;
                     let room = runtime.block_on(async { tokio::time::timeout(Cancel::POLL, sender.reserve()).await });
                     if let Ok(room) = room {
-                        return room.map(|room| room.send(rows)).map_err(|_| Error::database("the client has left"));
+                        break room.map_err(|_| Error::database("the client has left"))?.send(rows);
                     }
                 }
-            })
+            }
+            Ok(())
         });
         let (fields, first) = (Arc::new(heard.await.unwrap_or_default()), batches.recv().await);
         if first.is_none() {

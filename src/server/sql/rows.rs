@@ -1,68 +1,127 @@
-//! DuckDB's batches of text as rows for the wire.
+//! DuckDB's batches as rows for the wire.
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, StringArray, StructArray};
+use arrow_array::types::{
+    Date32Type, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType,
+};
+use arrow_array::{Array, ArrowPrimitiveType, StructArray};
+use arrow_schema::{DataType, TimeUnit};
 use bytes::{BufMut, BytesMut};
 use pgwire::messages::data::DataRow;
 
+use super::print;
 use super::types::{Kind, Packing, Shape};
-use crate::model::{Error, Result};
+use crate::model::{Error, MICROSECONDS_IN_A_DAY, Result};
+
+/// From 1970, where Arrow counts from, to 2000, where PostgreSQL does.
+const EPOCH_DAYS: i32 = 10_957;
+
+/// Appends the value in one row, which is not NULL. `None` if it has no form.
+type Writer<'a> = Box<dyn Fn(&mut Vec<u8>, usize) -> Option<()> + 'a>;
 
 /// `columns` has each one's type, and whether it is sent in binary.
 pub fn encode(batch: &StructArray, columns: &[(Shape, bool)]) -> Result<Vec<DataRow>> {
-    let mut buffer = BytesMut::with_capacity(batch.get_buffer_memory_size());
-    let arrays: Vec<_> = batch.columns().iter().map(|array| (array, array.as_string_opt::<i32>())).collect();
-    let row = |row| {
-        for (&(array, texts), &(shape, is_binary)) in arrays.iter().zip(columns) {
-            match texts {
-                Some(texts) => put_value(&mut buffer, text_at(texts, row), shape.kind, is_binary)?,
-                None if array.data_type().is_null() || array.is_null(row) => buffer.put_i32(-1),
-                None => with_length(&mut buffer, |buffer| {
-                    put_array(buffer, &array.as_list_opt::<i32>()?.value(row), shape.kind, is_binary)
-                })?,
+    let rows = || {
+        let writers =
+            batch.columns().iter().zip(columns).map(|(array, &(shape, is_binary))| {
+                Some((array.logical_nulls(), writer(array, shape.kind, is_binary)?))
+            });
+        let writers = writers.collect::<Option<Vec<_>>>()?;
+        let (mut buffer, mut ends) = (Vec::with_capacity(2 * batch.get_buffer_memory_size()), vec![0]);
+        for row in 0..batch.len() {
+            for (nulls, write) in &writers {
+                put_value(&mut buffer, nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)), write, row)?;
             }
+            ends.push(buffer.len());
         }
-        Some(DataRow::new(buffer.split(), columns.len() as i16))
+        let mut all = BytesMut::from(bytes::Bytes::from(buffer));
+        Some(ends.windows(2).map(|ends| DataRow::new(all.split_to(ends[1] - ends[0]), columns.len() as i16)).collect())
     };
-    let rows: Option<_> = (0..batch.len()).map(row).collect();
-    rows.ok_or_else(|| Error::database("a value has no form in PostgreSQL's protocol"))
+    rows().ok_or_else(|| Error::database("a value has no form in PostgreSQL's protocol"))
 }
 
-fn text_at(texts: &StringArray, row: usize) -> Option<&str> {
-    texts.is_valid(row).then(|| texts.value(row))
+fn each<'a, T: ArrowPrimitiveType>(array: &'a dyn Array, write: impl Fn(&mut Vec<u8>, T::Native) + 'a) -> Writer<'a> {
+    let values = array.as_primitive::<T>().values();
+    Box::new(move |out, row| {
+        write(out, values[row]);
+        Some(())
+    })
 }
 
-fn with_length(buffer: &mut BytesMut, put: impl FnOnce(&mut BytesMut) -> Option<()>) -> Option<()> {
-    buffer.put_i32(0);
-    let start = buffer.len();
-    put(buffer)?;
-    let length = i32::try_from(buffer.len() - start).ok()?;
-    buffer[start - 4..start].copy_from_slice(&length.to_be_bytes());
-    Some(())
-}
-
-fn put_value(buffer: &mut BytesMut, text: Option<&str>, kind: &Kind, is_binary: bool) -> Option<()> {
-    match text {
-        None => buffer.put_i32(-1),
-        Some(text) if is_binary => with_length(buffer, |buffer| pack(buffer, text, kind.packing))?,
-        Some(text) => {
-            let text = kind.respell(text);
-            buffer.put_i32(text.len() as i32);
-            buffer.extend_from_slice(text.as_bytes());
+fn writer<'a>(array: &'a dyn Array, kind: &'static Kind, is_binary: bool) -> Option<Writer<'a>> {
+    use DataType::*;
+    Some(match (array.data_type(), is_binary) {
+        (Null, _) => Box::new(|_, _| None),
+        (Boolean, _) => {
+            let (flags, forms) = (array.as_boolean(), if is_binary { [0, 1] } else { *b"ft" });
+            Box::new(move |out, row| {
+                out.push(forms[usize::from(flags.value(row))]);
+                Some(())
+            })
         }
+        (Int16, true) => each::<Int16Type>(array, Vec::put_i16),
+        (Int32, true) => each::<Int32Type>(array, Vec::put_i32),
+        (Int64, true) => each::<Int64Type>(array, Vec::put_i64),
+        (Float32, true) => each::<Float32Type>(array, Vec::put_f32),
+        (Float64, true) => each::<Float64Type>(array, Vec::put_f64),
+        (Int16, false) => each::<Int16Type>(array, print::integer),
+        (Int32, false) => each::<Int32Type>(array, print::integer),
+        (Int64, false) => each::<Int64Type>(array, print::integer),
+        (Float32, false) => each::<Float32Type>(array, |out, value| print::float(out, value, 1e-4..1e6)),
+        (Float64, false) => each::<Float64Type>(array, |out, value| print::float(out, value, 1e-4..1e15)),
+        (&Decimal128(_, scale), _) => each::<Decimal128Type>(array, move |out, value| {
+            let start = out.len();
+            print::decimal(out, value, scale as usize);
+            if is_binary {
+                let text = out.split_off(start);
+                pack_decimal(out, &String::from_utf8_lossy(&text));
+            }
+        }),
+        // DuckDB's infinities are the largest value and its negative.
+        (Date32, true) => each::<Date32Type>(array, |out, days| {
+            out.put_i32(if days == i32::MAX { days } else { days.saturating_sub(EPOCH_DAYS) })
+        }),
+        (Timestamp(TimeUnit::Microsecond, None), true) => each::<TimestampMicrosecondType>(array, |out, stamp| {
+            let epoch = i64::from(EPOCH_DAYS) * MICROSECONDS_IN_A_DAY;
+            out.put_i64(if stamp == i64::MAX { stamp } else { stamp.saturating_sub(epoch) })
+        }),
+        (Date32, false) => each::<Date32Type>(array, print::date),
+        (Timestamp(TimeUnit::Microsecond, None), false) => each::<TimestampMicrosecondType>(array, print::timestamp),
+        (Utf8, _) => {
+            let texts = array.as_string::<i32>();
+            Box::new(move |out, row| match is_binary {
+                true => pack(out, texts.value(row), kind.packing),
+                false => pack(out, &kind.respell(texts.value(row)), Packing::Text),
+            })
+        }
+        (List(_), _) => {
+            let lists = array.as_list::<i32>();
+            Box::new(move |out, row| put_array(out, &lists.value(row), kind, is_binary))
+        }
+        _ => return None,
+    })
+}
+
+#[inline]
+fn put_value(buffer: &mut Vec<u8>, is_null: bool, write: &Writer, row: usize) -> Option<()> {
+    buffer.extend_from_slice(&(-1i32).to_be_bytes());
+    if !is_null {
+        let start = buffer.len();
+        write(buffer, row)?;
+        let length = i32::try_from(buffer.len() - start).ok()?;
+        buffer[start - 4..start].copy_from_slice(&length.to_be_bytes());
     }
     Some(())
 }
 
-fn pack(buffer: &mut BytesMut, text: &str, packing: Packing) -> Option<()> {
+fn pack(buffer: &mut Vec<u8>, text: &str, packing: Packing) -> Option<()> {
     match packing {
         Packing::Numbers(widths) => {
             for (number, width) in text.split(' ').zip(widths) {
                 buffer.put_int(number.parse().ok()?, *width);
             }
         }
-        Packing::Float4 => buffer.put_f32(text.parse().ok()?),
-        Packing::Float8 => buffer.put_f64(text.parse().ok()?),
+        Packing::Float4 | Packing::Float8 => return None,
         Packing::Decimal => pack_decimal(buffer, text),
         Packing::Hex => {
             for at in (0..text.len()).step_by(2) {
@@ -75,7 +134,7 @@ fn pack(buffer: &mut BytesMut, text: &str, packing: Packing) -> Option<()> {
 }
 
 /// As digits of base 10,000, after their count, the first one's weight, the sign and the scale.
-fn pack_decimal(buffer: &mut BytesMut, text: &str) {
+fn pack_decimal(buffer: &mut Vec<u8>, text: &str) {
     let digits = text.trim_start_matches('-');
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
     let (before, after) = (whole.len().next_multiple_of(4), fraction.len().next_multiple_of(4));
@@ -89,20 +148,27 @@ fn pack_decimal(buffer: &mut BytesMut, text: &str) {
     heading.iter().chain(groups).for_each(|number| buffer.put_i16(*number));
 }
 
-fn put_array(buffer: &mut BytesMut, elements: &ArrayRef, kind: &Kind, is_binary: bool) -> Option<()> {
-    let elements = elements.as_string_opt::<i32>()?;
+fn put_array(buffer: &mut Vec<u8>, elements: &dyn Array, kind: &'static Kind, is_binary: bool) -> Option<()> {
+    let (write, nulls) = (writer(elements, kind, is_binary)?, elements.logical_nulls());
+    let is_null = |place| nulls.as_ref().is_some_and(|nulls| nulls.is_null(place));
     if is_binary {
-        let heading = [i32::from(!elements.is_empty()), i32::from(elements.null_count() > 0), kind.ty.oid() as i32];
+        let has_nulls = elements.logical_null_count() > 0;
+        let heading = [i32::from(!elements.is_empty()), i32::from(has_nulls), kind.ty.oid() as i32];
         let bounds = [elements.len() as i32, 1].into_iter().filter(|_| !elements.is_empty());
         heading.into_iter().chain(bounds).for_each(|number| buffer.put_i32(number));
-        return elements.iter().try_for_each(|element| put_value(buffer, element, kind, true));
+        return (0..elements.len()).try_for_each(|place| put_value(buffer, is_null(place), &write, place));
     }
-    let written = elements.iter().map(|element| match element.map(|text| kind.respell(text)).as_deref() {
-        None => "NULL".to_owned(),
-        Some(text) if needs_quotes(text) => format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"")),
-        Some(text) => text.to_owned(),
-    });
-    buffer.extend_from_slice(format!("{{{}}}", written.collect::<Vec<_>>().join(",")).as_bytes());
+    let element = |place| {
+        let mut text = Vec::new();
+        if is_null(place) {
+            return Some("NULL".to_owned());
+        }
+        write(&mut text, place)?;
+        let text = String::from_utf8(text).ok()?;
+        Some(if needs_quotes(&text) { format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"")) } else { text })
+    };
+    let written = (0..elements.len()).map(element).collect::<Option<Vec<_>>>()?;
+    buffer.extend_from_slice(format!("{{{}}}", written.join(",")).as_bytes());
     Some(())
 }
 

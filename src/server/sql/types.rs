@@ -1,10 +1,11 @@
-//! DuckDB's types as PostgreSQL's. DuckDB turns each value into text, which is sent as it is or packed.
+//! DuckDB's types as PostgreSQL's. The commonest are written from their Arrow arrays. DuckDB turns any other into
+//! text, which is sent as it is or packed.
 
 use std::borrow::Cow;
 
 use pgwire::api::Type;
 
-/// How the text from DuckDB becomes PostgreSQL's binary form.
+/// PostgreSQL's binary form, and the text that it goes to or from DuckDB as.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Packing {
     /// Whole numbers of these widths in bytes, with spaces between.
@@ -30,8 +31,6 @@ pub struct Kind {
 }
 
 const PLAIN: &str = "#::VARCHAR";
-const DAYS: &str = "CASE WHEN isfinite(#) THEN (# - DATE '2000-01-01')::VARCHAR \
-                    WHEN # = 'infinity' THEN '2147483647' WHEN # = '-infinity' THEN '-2147483648' END";
 const MICROSECONDS: &str = "CASE WHEN isfinite(#) THEN (epoch_us(#) - 946684800000000)::VARCHAR \
                             WHEN # = 'infinity' THEN '9223372036854775807' \
                             WHEN # = '-infinity' THEN '-9223372036854775808' END";
@@ -57,20 +56,20 @@ macro_rules! kinds {
 pub static KINDS: [Kind; 17] = kinds! {
     ["VARCHAR", "ENUM"], "text", TEXT, TEXT_ARRAY, PLAIN, PLAIN, Text;
     ["JSON"], "json", JSON, JSON_ARRAY, "#::JSON::VARCHAR", "#::JSON::VARCHAR", Text;
-    ["BOOLEAN"], "boolean", BOOL, BOOL_ARRAY, PLAIN, "#::TINYINT::VARCHAR", Numbers(&[1]);
-    ["SMALLINT", "TINYINT", "UTINYINT"], "smallint", INT2, INT2_ARRAY, PLAIN, PLAIN, Numbers(&[2]);
-    ["INTEGER", "USMALLINT"], "integer", INT4, INT4_ARRAY, PLAIN, PLAIN, Numbers(&[4]);
-    ["BIGINT", "UINTEGER"], "bigint", INT8, INT8_ARRAY, PLAIN, PLAIN, Numbers(&[8]);
-    ["DECIMAL", "HUGEINT", "UHUGEINT", "UBIGINT"], "numeric", NUMERIC, NUMERIC_ARRAY, PLAIN, PLAIN, Decimal;
-    ["FLOAT"], "real", FLOAT4, FLOAT4_ARRAY, PLAIN, PLAIN, Float4;
-    ["DOUBLE"], "double precision", FLOAT8, FLOAT8_ARRAY, PLAIN, PLAIN, Float8;
+    ["BOOLEAN"], "boolean", BOOL, BOOL_ARRAY, "#", "#", Numbers(&[1]);
+    ["SMALLINT", "TINYINT", "UTINYINT"], "smallint", INT2, INT2_ARRAY, "#::SMALLINT", "#::SMALLINT", Numbers(&[2]);
+    ["INTEGER", "USMALLINT"], "integer", INT4, INT4_ARRAY, "#::INTEGER", "#::INTEGER", Numbers(&[4]);
+    ["BIGINT", "UINTEGER"], "bigint", INT8, INT8_ARRAY, "#::BIGINT", "#::BIGINT", Numbers(&[8]);
+    ["DECIMAL", "HUGEINT", "UHUGEINT", "UBIGINT"], "numeric", NUMERIC, NUMERIC_ARRAY, "#", "#", Decimal;
+    ["FLOAT"], "real", FLOAT4, FLOAT4_ARRAY, "#", "#", Float4;
+    ["DOUBLE"], "double precision", FLOAT8, FLOAT8_ARRAY, "#", "#", Float8;
     ["BLOB"], "bytea", BYTEA, BYTEA_ARRAY, r"'\x' || lower(hex(#))", "hex(#)", Hex;
     ["UUID"], "uuid", UUID, UUID_ARRAY, PLAIN, "replace(#::VARCHAR, '-', '')", Hex;
-    ["DATE"], "date", DATE, DATE_ARRAY, PLAIN, DAYS, Numbers(&[4]);
+    ["DATE"], "date", DATE, DATE_ARRAY, "#", "#", Numbers(&[4]);
     ["TIME"], "time without time zone", TIME, TIME_ARRAY, PLAIN, "epoch_us(#)::VARCHAR", Numbers(&[8]);
     ["TIME WITH TIME ZONE"], "time with time zone", TIMETZ, TIMETZ_ARRAY, PLAIN, ZONED_TIME, Numbers(&[8, 4]);
     ["TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"], "timestamp without time zone",
-        TIMESTAMP, TIMESTAMP_ARRAY, PLAIN, MICROSECONDS, Numbers(&[8]);
+        TIMESTAMP, TIMESTAMP_ARRAY, "#::TIMESTAMP", "#::TIMESTAMP", Numbers(&[8]);
     ["TIMESTAMP WITH TIME ZONE"], "timestamp with time zone",
         TIMESTAMPTZ, TIMESTAMPTZ_ARRAY, PLAIN, MICROSECONDS, Numbers(&[8]);
     ["INTERVAL"], "interval", INTERVAL, INTERVAL_ARRAY, PLAIN, INTERVAL, Numbers(&[8, 4, 4]);
@@ -80,13 +79,7 @@ impl Kind {
     /// PostgreSQL's spelling of a value, from DuckDB's.
     pub fn respell<'a>(&self, text: &'a str) -> Cow<'a, str> {
         match (&self.ty, text) {
-            (&Type::BOOL, _) => text[..1].into(),
-            (&Type::FLOAT4 | &Type::FLOAT8, "inf") => "Infinity".into(),
-            (&Type::FLOAT4 | &Type::FLOAT8, "-inf") => "-Infinity".into(),
-            (&Type::FLOAT4 | &Type::FLOAT8, "nan" | "-nan") => "NaN".into(),
-            (&Type::DATE | &Type::TIMESTAMP | &Type::TIMESTAMPTZ, _) if text.contains('(') => {
-                (text.replace(" (BC)", "") + " BC").into()
-            }
+            (&Type::TIMESTAMPTZ, _) if text.contains('(') => (text.replace(" (BC)", "") + " BC").into(),
             (&Type::INTERVAL, _) => text.replace("month", "mon").into(),
             _ => text.into(),
         }
@@ -130,13 +123,25 @@ impl Shape {
         if self.is_array { &self.kind.array } else { &self.kind.ty }.clone()
     }
 
-    /// Gives a column's text, or for an array a list of texts.
-    pub fn expression(self, column: &str, is_binary: bool) -> String {
-        let expression = if is_binary { self.kind.to_pack } else { self.kind.text };
-        match self.is_array {
-            true => format!("list_transform({column}, lambda element: {})", expression.replace('#', "element")),
-            false => expression.replace('#', column),
-        }
+    /// Whether it is most likely sent with no converting by DuckDB.
+    pub fn is_plain(self) -> bool {
+        !self.is_array
+            && (!self.kind.text.contains("VARCHAR") && self.kind.ty != Type::BYTEA || self.kind.ty == Type::TEXT)
+    }
+}
+
+/// Gives a column in a form that can be written, or for an array a list of such.
+pub fn expression(stored: &str, column: &str, is_binary: bool) -> String {
+    let Shape { kind, is_array } = Shape::of(stored);
+    let expression = match () {
+        // Arrow's decimals have a sign.
+        () if kind.packing == Packing::Decimal && stored.starts_with('U') => PLAIN,
+        () if is_binary => kind.to_pack,
+        () => kind.text,
+    };
+    match is_array {
+        true => format!("list_transform({column}, lambda element: {})", expression.replace('#', "element")),
+        false => expression.replace('#', column),
     }
 }
 

@@ -46,6 +46,13 @@ fn values_have_the_types_the_text_and_the_bytes_that_postgresql_gives() {
     postgres.batch_execute("SET TimeZone = 'UTC'").unwrap();
     assert_eq!(served.rows(sql), rows(&mut postgres, sql));
     assert_eq!(raw(&mut served.connect()), raw(&mut postgres));
+    // These need no converting by DuckDB.
+    let floats = "unnest([1, 100, 1e-4, 1.5e-5, 999999, 1e6, 1e14, 1e15, -1e30]::float8[])";
+    let plain = format!(
+        "SELECT a, b, c, d, g, j, m, x, x::float4 AS y, 1 AS same, 2 AS same FROM t, {floats} AS u(x) ORDER BY id, x"
+    );
+    assert_eq!(served.rows(&plain), rows(&mut postgres, &plain.replace("([1,", "(ARRAY[1,")));
+    assert_eq!(served.connect().query(&plain, &[]).unwrap().len(), 27);
     let found = served.connect().query_one("SELECT g FROM t WHERE id = $1 AND c > $2", &[&1i32, &5i64]).unwrap();
     assert_eq!(found.get::<_, &str>(0), "é \"x\"");
     assert_eq!(served.rows("SET TIME ZONE 'Asia/Tokyo'; SELECT n FROM t WHERE id = 1"), ["1969-01-01 09:00:00+09"]);

@@ -21,6 +21,11 @@ impl Decant {
         self
     }
 
+    pub fn args(mut self, more: &[&str]) -> Decant {
+        self.0.args(more);
+        self
+    }
+
     /// Runs it with `tests/disk_faults`, set by this variable.
     pub fn with_disk_fault(self, variable: &str, value: u64) -> Decant {
         let library = Path::new(env!("CARGO_BIN_EXE_decant")).with_file_name("examples/libdisk_faults.so");

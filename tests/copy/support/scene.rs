@@ -150,15 +150,9 @@ impl<'a> Scene<'a> {
         self.open_target().execute_batch(sql).unwrap();
     }
 
-    /// Each row as DuckDB's text, with `|` between values.
     #[track_caller]
     pub fn target_rows(&self, sql: &str) -> Vec<String> {
-        let sql = format!(
-            "SELECT concat_ws('|', *COLUMNS(*)) FROM (SELECT coalesce(COLUMNS(*)::VARCHAR, 'NULL') FROM ({sql}))"
-        );
-        let connection = self.open_target();
-        let mut statement = connection.prepare(&sql).unwrap();
-        statement.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+        duckdb_rows(&self.open_target(), sql)
     }
 
     /// The target's tables, apart from the `_decant` schema.
@@ -182,6 +176,15 @@ impl<'a> Scene<'a> {
     pub fn assert_same_as(&self, in_source: &str, in_target: &str) {
         assert_same_rows(self.rows(in_source), self.target_rows(in_target));
     }
+}
+
+/// Each row as DuckDB's text, with `|` between values.
+#[track_caller]
+pub fn duckdb_rows(connection: &Connection, sql: &str) -> Vec<String> {
+    let sql =
+        format!("SELECT concat_ws('|', *COLUMNS(*)) FROM (SELECT coalesce(COLUMNS(*)::VARCHAR, 'NULL') FROM ({sql}))");
+    let mut statement = connection.prepare(&sql).unwrap();
+    statement.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
 }
 
 #[track_caller]

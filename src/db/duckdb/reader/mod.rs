@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::StructArray;
-use duckdb::{Connection, params_from_iter};
+use duckdb::core::LogicalTypeId;
+use duckdb::{Connection, Statement, params_from_iter};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -15,6 +16,7 @@ use super::database::Database;
 use crate::model::{Cancel, Error, Result, quote_literal};
 
 const MAX_PARSED: usize = 256;
+const MAX_IDLE: usize = 16;
 const MAX_PARSED_BYTES: usize = 16 << 10;
 
 /// Temporary views and macros, made for each query that names one. Their names begin with `pg_`.
@@ -29,13 +31,22 @@ pub struct Reader {
     known: Mutex<Known>,
     /// By their text. A dashboard sends the same few queries again and again.
     parsed: Mutex<HashMap<String, Uses>>,
+    /// Each with its time zone.
+    idle: Mutex<Vec<(String, Connection)>>,
 }
 
 /// A query that passed the guard, in a read-only transaction of its own.
 pub struct Admitted<'a> {
     connection: &'a Connection,
     sql: &'a str,
+    has_extras: bool,
 }
+
+/// The name and DuckDB's type of each column.
+pub type Columns = Vec<(String, String)>;
+
+/// A query that is running.
+pub struct Answer<'a>(Statement<'a>);
 
 pub struct Request<'a> {
     pub sql: &'a str,
@@ -48,18 +59,33 @@ pub struct Request<'a> {
 impl Reader {
     pub fn new(database: Arc<Database>, extras: Extras) -> Result<Reader> {
         let known = Mutex::new(Known::read(&database.connect()?)?);
-        Ok(Reader { database, extras, known, parsed: Mutex::default() })
+        Ok(Reader { database, extras, known, parsed: Mutex::default(), idle: Mutex::default() })
     }
 
     /// Runs `work` on the query, if it may be run, until that ends or is cancelled.
     pub fn with_query<T>(&self, request: Request, work: impl FnOnce(&Admitted) -> Result<T>) -> Result<T> {
-        let connection = self.database.connect()?;
+        let connection = self.connect(request.time_zone)?;
         let interrupt = connection.interrupt_handle();
         let result = request.cancel.while_watching(
             |_| interrupt.interrupt(),
-            || self.admit(&connection, &request).and_then(|admitted| work(&admitted)),
+            || self.admit(&connection, &request).and_then(|admitted| Ok((work(&admitted)?, admitted.has_extras))),
         );
-        result.or_else(|error| request.cancel.check().and(Err(error)))
+        let (result, has_extras) = result.or_else(|error| request.cancel.check().and(Err(error)))?;
+        if !has_extras && run_cached(&connection, "ROLLBACK").is_ok() {
+            let mut idle = self.idle.lock();
+            idle.insert(0, (request.time_zone.to_owned(), connection));
+            idle.truncate(MAX_IDLE);
+        }
+        Ok(result)
+    }
+
+    fn connect(&self, zone: &str) -> Result<Connection> {
+        if let Some((_, connection)) = self.idle.lock().extract_if(.., |(own, _)| own == zone).next() {
+            return Ok(connection);
+        }
+        let connection = self.database.connect()?;
+        connection.execute_batch(&format!("SET SESSION TimeZone = {}", quote_literal(zone)))?;
+        Ok(connection)
     }
 
     fn parse(&self, connection: &Connection, query: &str) -> Result<Uses> {
@@ -91,15 +117,43 @@ impl Reader {
         if has_extras {
             connection.execute_batch(&self.extras.sql)?;
         }
-        let zone = quote_literal(request.time_zone);
-        connection.execute_batch(&format!("SET SESSION TimeZone = {zone}; BEGIN TRANSACTION READ ONLY"))?;
-        Ok(Admitted { connection, sql: request.sql })
+        run_cached(connection, "BEGIN TRANSACTION READ ONLY")?;
+        Ok(Admitted { connection, sql: request.sql, has_extras })
+    }
+}
+
+fn run_cached(connection: &Connection, sql: &str) -> Result<()> {
+    Ok(connection.prepare_cached(sql)?.execute([]).map(drop)?)
+}
+
+/// The types of a statement's columns, if each is one whose Arrow form is all that there is to know.
+fn plain_types(statement: &Statement) -> Option<Vec<String>> {
+    use LogicalTypeId::*;
+    let name = |ty: duckdb::core::LogicalTypeHandle| match ty.id() {
+        _ if ty.get_alias().is_some() => None,
+        Decimal => Some(format!("DECIMAL({},{})", ty.decimal_width(), ty.decimal_scale())),
+        id @ (Boolean | Smallint | Integer | Bigint | Hugeint | Float | Double | Varchar | Date | Timestamp) => {
+            Some(format!("{id:?}").to_uppercase())
+        }
+        _ => None,
+    };
+    (0..statement.column_count()).map(|place| name(statement.column_logical_type(place))).collect()
+}
+
+impl<'a> Answer<'a> {
+    fn start(mut statement: Statement<'a>, values: &[Option<String>]) -> Result<Answer<'a>> {
+        drop(statement.stream_arrow(params_from_iter(values))?);
+        Ok(Answer(statement))
+    }
+
+    /// Unlike DuckDB's iterator, this tells an error from the end of the rows.
+    pub fn next_batch(&self) -> Result<Option<StructArray>> {
+        Ok(self.0.step()?)
     }
 }
 
 impl Admitted<'_> {
-    /// The name and DuckDB's type of each column.
-    pub fn columns(&self, values: &[Option<String>]) -> Result<Vec<(String, String)>> {
+    pub fn columns(&self, values: &[Option<String>]) -> Result<Columns> {
         let mut statement = self.connection.prepare(&format!("DESCRIBE {}", self.sql))?;
         let rows = statement.query_map(params_from_iter(values), |row| Ok((row.get(0)?, row.get(1)?)))?;
         Ok(rows.collect::<Result<_, _>>()?)
@@ -121,21 +175,22 @@ impl Admitted<'_> {
         Ok(types)
     }
 
-    /// Passes on the rows a batch at a time, as `expressions` over the columns `c0`, `c1` and so on.
-    pub fn stream(
-        &self,
-        expressions: &[String],
-        values: &[Option<String>],
-        mut each: impl FnMut(StructArray) -> Result<()>,
-    ) -> Result<()> {
+    /// Runs it as it stands, which spares planning it twice. `None` if some column needs converting.
+    ///
+    /// With parameters, that shows only once it has begun.
+    pub fn run_plain(&self, values: &[Option<String>]) -> Result<Option<(Columns, Answer<'_>)>> {
+        let statement = self.connection.prepare(self.sql)?;
+        if values.is_empty() && plain_types(&statement).is_none() {
+            return Ok(None);
+        }
+        let answer = Answer::start(statement, values)?;
+        Ok(plain_types(&answer.0).map(|types| (answer.0.column_names().into_iter().zip(types).collect(), answer)))
+    }
+
+    /// Runs it for `expressions` over the columns `c0`, `c1` and so on.
+    pub fn run(&self, expressions: &[String], values: &[Option<String>]) -> Result<Answer<'_>> {
         let names: Vec<_> = (0..expressions.len()).map(|place| format!("c{place}")).collect();
         let sql = format!("SELECT {} FROM ({}\n) AS answer({})", expressions.join(", "), self.sql, names.join(", "));
-        let mut statement = self.connection.prepare(&sql)?;
-        // Unlike the iterator, `step` tells an error from the end of the rows.
-        drop(statement.stream_arrow(params_from_iter(values))?);
-        while let Some(batch) = statement.step()? {
-            each(batch)?;
-        }
-        Ok(())
+        Answer::start(self.connection.prepare(&sql)?, values)
     }
 }

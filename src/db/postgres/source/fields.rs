@@ -49,7 +49,10 @@ impl Field {
         let mut field = Field {
             attribute: attribute.clone(),
             decoding: Decoding {
-                column: Column::new(&attribute.name, LogicalType::Text.nested(depth)),
+                column: Column {
+                    not_null: attribute.not_null,
+                    ..Column::new(&attribute.name, LogicalType::Text.nested(depth))
+                },
                 text: TextForm::Plain,
             },
             expression: quote_ident(&attribute.name),
@@ -94,6 +97,8 @@ impl Field {
         if from == ty && !self.open_decimal {
             return;
         }
+        // Only a JSON null becomes a NULL.
+        let not_null = self.column().not_null && *from != LogicalType::Json;
         let value = &self.expression;
         self.expression = match (from, ty) {
             // The bytes as they are stored, which is the way out for text that isn't valid.
@@ -103,7 +108,10 @@ impl Field {
             }
             _ => format!("{value}::{}", cast_name(ty)),
         };
-        self.decoding = Decoding { column: Column::new(&self.attribute.name, ty.clone()), text: TextForm::Plain };
+        self.decoding = Decoding {
+            column: Column { not_null, ..Column::new(&self.attribute.name, ty.clone()) },
+            text: TextForm::Plain,
+        };
         (self.is_cast, self.open_decimal, self.on_pages, self.note) = (true, false, false, None);
     }
 }

@@ -1,4 +1,4 @@
-//! Settling the types that the catalog leaves open: a bare `numeric`'s digits, and an array's dimensions.
+//! Settling the types that the catalog leaves open: a bare `numeric`'s digits, and an array's dimensions and NULLs.
 
 use super::decode::cast_hint;
 use super::fields::Field;
@@ -26,13 +26,14 @@ pub fn needs_values(fields: &mut [Field], previous: &[Column], measure: Measure)
         } else {
             element == last_element
         };
-        (alike && (depth == 0) == (last_depth == 0)).then(|| last.ty.clone())
+        (alike && (depth == 0) == (last_depth == 0)).then(|| (last.ty.clone(), depth > 0 && last.not_null))
     };
     let Some(types) = fields.iter().filter(|field| is_open(field)).map(known).collect::<Option<Vec<_>>>() else {
         return true;
     };
-    for (field, ty) in fields.iter_mut().filter(|field| is_open(field)).zip(types) {
+    for (field, (ty, had_no_null)) in fields.iter_mut().filter(|field| is_open(field)).zip(types) {
         (field.decoding.column.ty, field.decoding.column.measured) = (ty, true);
+        field.decoding.column.not_null |= had_no_null;
     }
     false
 }
@@ -56,8 +57,8 @@ pub fn settle(
         session.query_one(&format!("SELECT {aggregates} FROM (SELECT * FROM ({values}\n) AS a {limit}) AS b"), &[])?;
 
     for (index, field) in open.iter_mut().enumerate() {
-        let [depth, fraction, whole]: [Option<i32>; 3] =
-            row.get::<_, Vec<_>>(index).try_into().expect("three aggregates");
+        let [depth, nulls, fraction, whole]: [Option<i32>; 4] =
+            row.get::<_, Vec<_>>(index).try_into().expect("four aggregates");
         let previous = previous.iter().find(|column| column.name == field.column().name && column.measured);
         let (element, declared_depth) = field.column().ty.innermost();
         let previous_depth =
@@ -65,6 +66,7 @@ pub fn settle(
         let depth = depth.map(|depth| depth as usize).or(previous_depth).unwrap_or(declared_depth);
         field.decoding.column.ty = element.clone().nested(depth);
         field.decoding.column.measured = true;
+        field.decoding.column.not_null |= depth > 0 && nulls != Some(1) && previous.is_none_or(|last| last.not_null);
         if field.open_decimal {
             let digits = Digits { whole: whole.unwrap_or(0) as u32, fraction: fraction.unwrap_or(0) as u32 };
             settle_decimal(field, digits, previous.map(|column| column.ty.innermost().0))?;
@@ -73,10 +75,12 @@ pub fn settle(
     Ok(())
 }
 
-/// An array of the most dimensions, fraction digits and whole digits. NaN and infinity count as too many digits.
+/// An array of the most dimensions, whether there is a NULL, and the most fraction digits and whole digits. NaN and
+/// infinity count as too many digits.
 fn aggregates(value: &str, field: &Field) -> String {
     let is_array = field.column().ty.innermost().1 > 0;
-    let depth = if is_array { format!("max(array_ndims({value}))") } else { "NULL".to_owned() };
+    let depth =
+        if is_array { format!("max(array_ndims({value})), max(num_nulls({value}))") } else { "NULL, NULL".to_owned() };
     let most = |function: &str| match is_array {
         true => format!("max((SELECT max({function}(e)) FROM unnest({value}) AS e))"),
         false => format!("max({function}({value}))"),

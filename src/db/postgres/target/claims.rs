@@ -68,7 +68,7 @@ impl Claims {
                 None => sessions.cancel.sleep(Cancel::POLL)?,
             }
         }
-        Err(Error::refused(format!("another copy is loading {table}")).with_hint("wait for it to end, or stop it"))
+        Err(crate::db::refusals::another_loader(table))
     }
 }
 

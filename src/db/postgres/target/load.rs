@@ -263,7 +263,9 @@ impl Load for PgLoad<'_> {
     fn complete(&self, step: Step) -> Result<bool> {
         match step.index_kind() {
             Some(kind) => self.build_remaining(kind),
-            None if self.remaining.lock().analyze => self.analyze(&self.design.table).map(|()| true),
+            None if step == Step::Analyze && self.remaining.lock().analyze => {
+                self.analyze(&self.design.table).map(|()| true)
+            }
             None => Ok(false),
         }
     }

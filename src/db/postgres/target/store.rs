@@ -141,7 +141,7 @@ impl Target for PgTarget<'_> {
         Self: 'l;
 
     fn profile(&self) -> TargetProfile {
-        TargetProfile { row_group: ROW_GROUP, durable: true }
+        TargetProfile { row_group: ROW_GROUP, durable: true, merges: true }
     }
 
     fn identity(&self, table: &TargetName) -> String {

@@ -3,14 +3,20 @@
 //!
 //! A new target implements [`Subject`], and gets every test here from one line of `conforms!`.
 
+mod subjects;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use fastrand::Rng;
 
+use self::subjects::{ClickHouseTarget, DuckDbFile, Files, Postgres};
 use crate::support::{Decant, Fault, Proxy, Scene};
 
 pub trait Subject {
+    /// Part of the message for a full disk.
+    const DISK_FULL: &str = "No space left";
+
     fn new(scene: &Scene<'static>) -> Self;
 
     /// The command's TARGET.
@@ -21,7 +27,9 @@ pub trait Subject {
 
     /// Arranges for the command to be killed just before or just after one of its durable writes. Steps count from
     /// 0, and past the last, the command is not killed.
-    fn killed_at(&self, command: Decant, step: u64) -> Decant;
+    fn killed_at(&self, command: Decant, step: u64) -> Decant {
+        command.with_disk_fault("KILL_AT_STEP", step)
+    }
 
     /// Arranges for the store to run out of space partway through a load of some megabytes.
     fn filling_up(&self, command: Decant) -> Decant;
@@ -30,20 +38,20 @@ pub trait Subject {
     fn leftovers(&self, scene: &Scene) -> Vec<String>;
 }
 
+/// The tests that every target passes, and those named after it, which depend on what it promises.
 macro_rules! conforms {
-    ($name:ident, $subject:ty) => {
+    ($name:ident, $subject:ty, $($more:ident),+) => {
         conforms!(
-            $name,
+            @each $name,
             $subject,
             a_reload_survives_a_kill_at_every_durable_step,
-            merges_that_go_together_survive_a_kill_at_every_durable_step,
             random_kills_under_a_changing_source_lose_and_double_nothing,
             a_kill_at_seventy_percent_keeps_forty,
             a_full_disk_fails_with_the_cause_and_loses_nothing,
-            tables_that_go_together_wait_for_one_that_fails
+            $($more),+
         );
     };
-    ($name:ident, $subject:ty, $($test:ident),+) => {
+    (@each $name:ident, $subject:ty, $($test:ident),+) => {
         mod $name {
             $(#[test]
             fn $test() {
@@ -53,77 +61,31 @@ macro_rules! conforms {
     };
 }
 
-conforms!(duckdb_file, super::DuckDbFile);
-conforms!(postgres, super::Postgres);
-
-struct DuckDbFile;
-
-impl Subject for DuckDbFile {
-    fn new(_: &Scene<'static>) -> Self {
-        DuckDbFile
-    }
-
-    fn argument(&self) -> String {
-        "out.duckdb".to_owned()
-    }
-
-    fn rows(&self, scene: &Scene, sql: &str) -> Vec<String> {
-        scene.target_rows(sql)
-    }
-
-    fn killed_at(&self, command: Decant, step: u64) -> Decant {
-        command.with_disk_fault("KILL_AT_STEP", step)
-    }
-
-    fn filling_up(&self, command: Decant) -> Decant {
-        command.with_disk_fault("DISK_FULL_AFTER", 600_000)
-    }
-
-    fn leftovers(&self, scene: &Scene) -> Vec<String> {
-        let staging = "SELECT table_name FROM duckdb_tables() WHERE table_name LIKE '%staging%'";
-        scene.target_rows(&format!(
-            "{staging} UNION ALL SELECT target FROM _decant.receipts UNION ALL SELECT target FROM _decant.loads"
-        ))
-    }
-}
-
-struct Postgres(Scene<'static>);
-
-impl Subject for Postgres {
-    fn new(scene: &Scene<'static>) -> Self {
-        Postgres(Scene::store_on(scene.cluster, ""))
-    }
-
-    fn argument(&self) -> String {
-        self.0.url()
-    }
-
-    fn rows(&self, _: &Scene, sql: &str) -> Vec<String> {
-        self.0.rows(sql)
-    }
-
-    fn killed_at(&self, command: Decant, step: u64) -> Decant {
-        command.with_disk_fault("KILL_AT_STEP", step)
-    }
-
-    /// The server's disk is shared, so a trigger raises the error that a full one would.
-    fn filling_up(&self, command: Decant) -> Decant {
-        self.0.sql(
-            "CREATE FUNCTION no_space() RETURNS trigger LANGUAGE plpgsql AS \
-             $$ BEGIN RAISE disk_full USING MESSAGE = 'could not extend file: No space left on device'; END $$; \
-             CREATE TRIGGER no_space AFTER INSERT ON _decant.receipts FOR EACH ROW \
-             WHEN (NEW.chunk > 0 AND current_setting('test.disk', true) = 'full') EXECUTE FUNCTION no_space()",
-        );
-        command.env("PGOPTIONS", "-c test.disk=full")
-    }
-
-    fn leftovers(&self, _: &Scene) -> Vec<String> {
-        self.0.rows(
-            "SELECT relname::text FROM pg_class WHERE relname LIKE '%staging%' UNION ALL SELECT target FROM _decant.receipts \
-             UNION ALL SELECT target FROM _decant.loads UNION ALL SELECT target FROM _decant.saved",
-        )
-    }
-}
+conforms!(
+    duckdb_file,
+    super::DuckDbFile,
+    merges_that_go_together_survive_a_kill_at_every_durable_step,
+    tables_that_go_together_wait_for_one_that_fails
+);
+conforms!(
+    postgres,
+    super::Postgres,
+    merges_that_go_together_survive_a_kill_at_every_durable_step,
+    tables_that_go_together_wait_for_one_that_fails
+);
+conforms!(
+    clickhouse,
+    super::ClickHouseTarget<false>,
+    a_merge_survives_a_kill_at_every_durable_step,
+    going_together_is_refused
+);
+conforms!(
+    clickhouse_cluster,
+    super::ClickHouseTarget<true>,
+    a_merge_survives_a_kill_at_every_durable_step,
+    going_together_is_refused
+);
+conforms!(files, super::Files, going_together_is_refused);
 
 const ROWS: u32 = 400_000;
 
@@ -170,7 +132,7 @@ impl<S: Subject> Trial<S> {
             .tables
             .iter()
             .map(|table| format!("SELECT '{table}', count(*), sum(id::bigint * (v + 1)), sum(v) FROM {table}"));
-        each.collect::<Vec<_>>().join(" UNION ALL ") + " ORDER BY 1"
+        format!("SELECT * FROM ({}) AS totals ORDER BY 1", each.collect::<Vec<_>>().join(" UNION ALL "))
     }
 
     fn in_source(&self) -> Vec<String> {
@@ -250,6 +212,16 @@ fn merges_that_go_together_survive_a_kill_at_every_durable_step<S: Subject>() {
         .kill_at_every_step(&["--together"]);
 }
 
+fn a_merge_survives_a_kill_at_every_durable_step<S: Subject>() {
+    Trial::<S>::new(&[("facts", 20_000, true)]).kill_at_every_step(&[]);
+}
+
+fn going_together_is_refused<S: Subject>() {
+    let trial = Trial::<S>::new(&[("dimension", 1, true), ("facts", 1, true)]);
+    trial.copy(&["--together"]).run().ends(2, &["can't publish several tables in one step"]);
+    trial.finish(&[]);
+}
+
 fn random_kills_under_a_changing_source_lose_and_double_nothing<S: Subject>() {
     let mut trial = Trial::<S>::new(&[("keyed", ROWS, true), ("keyless", ROWS, false)]);
     let started = Instant::now();
@@ -296,7 +268,7 @@ fn a_full_disk_fails_with_the_cause_and_loses_nothing<S: Subject>() {
     trial.finish(&[]);
     let old = trial.in_source();
     trial.scene.sql("UPDATE keyless SET v = hashint4(id) / 1000");
-    trial.subject.filling_up(trial.copy(&[])).run().ends(1, &["No space left"]);
+    trial.subject.filling_up(trial.copy(&[])).run().ends(1, &[S::DISK_FULL]);
     assert_eq!(trial.in_target(), old);
     trial.change_source();
     trial.finish(&[]);
