@@ -3,12 +3,14 @@
 import ctypes
 import json
 import os
+import shutil
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from statistics import median
 
 import measure
@@ -48,51 +50,46 @@ def refresh_command() -> list[str]:
     return [measure.DECANT, "run", "--config", str(plans.PROJECT / "decant.toml")]
 
 
-def milliseconds(work: Callable[[], object], times: int) -> float:
-    def once() -> float:
+def milliseconds(contenders: list[Callable[[], object]], times: int) -> list[float]:
+    """The medians, of turns."""
+
+    def once(work: Callable[[], object]) -> float:
         started = time.perf_counter()
         work()
         return 1000 * (time.perf_counter() - started)
 
-    return median(once() for _ in range(times))
+    return [median(own) for own in zip(*([once(work) for work in contenders] for _ in range(times)), strict=True)]
 
 
-def directly(sql: str) -> float:
-    """Through the C API of the DuckDB that decant links, which is not the Python package's."""
+@contextmanager
+def directly() -> Iterator[Callable[[str], None]]:
+    """Through the C API of the DuckDB that decant links, which is not the Python package's, on a copy of the file."""
     duck = ctypes.CDLL(os.environ["DUCKDB_LIB_DIR"] + "/libduckdb.so")
     database, connection, result = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.create_string_buffer(256)
-    duck.duckdb_open(bytes(measure.FILE), ctypes.byref(database))
+    duck.duckdb_open(bytes(shutil.copy(measure.FILE, measure.FILE.with_stem("copy"))), ctypes.byref(database))
     duck.duckdb_connect(database, ctypes.byref(connection))
 
-    def query() -> None:
+    def query(sql: str) -> None:
         if duck.duckdb_query(connection, sql.encode(), result) != 0:
             raise SystemExit(f"DuckDB failed on {sql}")
         duck.duckdb_destroy_result(result)
 
-    taken = milliseconds(query, 41)
+    yield query
     duck.duckdb_disconnect(ctypes.byref(connection))
     duck.duckdb_close(ctypes.byref(database))
-    return taken
-
-
-def through(url: str, sql: str, times: int) -> float:
-    """Until the client's library has the last row."""
-    with psycopg.connect(url, autocommit=True, prepare_threshold=None) as connection:
-        return milliseconds(lambda: connection.execute(sql), times)
 
 
 def queries(rounds: int) -> None:
     plans.write("")
     source.query("CREATE TABLE served AS TABLE fact LIMIT 1000000")
     source.settle("served")
-    everything = "SELECT * FROM served"
-    with server(str(measure.FILE.resolve()), "served") as (url, _):
-        served = {name: through(url, sql, 41) for name, sql in REPORTS.items()}
-        ours, theirs = (through(where, everything, rounds) for where in (url, ""))
-    rows = []
-    for name, sql in REPORTS.items():
-        direct = directly(sql)
-        rows.append([name, f"DuckDB, {direct:.1f} ms", f"{served[name]:.1f} ms, **{served[name] - direct:+.1f} ms**"])
+    connect, rows = partial(psycopg.connect, autocommit=True, prepare_threshold=None), []
+    with server(str(measure.FILE.resolve()), "served") as (url, _), connect(url) as port, directly() as duck:
+        for name, sql in REPORTS.items():
+            direct, served = milliseconds([partial(duck, sql), partial(port.execute, sql)], 101)
+            rows.append([name, f"DuckDB, {direct:.1f} ms", f"{served:.1f} ms, **{served - direct:+.1f} ms**"])
+        with connect("") as postgres:
+            theirs, ours = milliseconds([partial(each.execute, "SELECT * FROM served") for each in (postgres, port)], rounds)
     rows.append(["A million rows", f"PostgreSQL, {theirs:.0f} ms", f"{ours:.0f} ms, **{theirs / ours:.2f}x**"])
     measure.print_table("Queries on a million rows of fact.", ["Query", "Directly", "Through the SQL port"], rows)
     source.query("DROP TABLE served")

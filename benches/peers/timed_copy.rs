@@ -1,6 +1,6 @@
 //! Times one copy into memory through the library, then checks it. The command can't do that: its tables end with it.
 //!
-//! Usage: `timed_copy TABLE copy|pages [CHECK_SQL]`, with the source in `PG*` variables.
+//! Usage: `timed_copy TABLE auto|copy|pages [CHECK_SQL]`, with the source in `PG*` variables.
 #![allow(clippy::print_stdout)]
 
 use std::time::Instant;
@@ -9,7 +9,7 @@ use decant::{CopyJob, CopyOptions, ReadMode, Store};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let read = if arguments[1] == "pages" { ReadMode::Pages } else { ReadMode::Copy };
+    let read = <ReadMode as clap::ValueEnum>::from_str(&arguments[1], false)?;
     let started = Instant::now();
     let store = Store::new("duckdb::memory:")?;
     CopyJob::new("", CopyOptions { tables: vec![arguments[0].clone()], read, ..Default::default() })

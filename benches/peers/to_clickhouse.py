@@ -86,8 +86,8 @@ def server() -> Iterator[Node]:
             yield Node(port, process.pid)
 
 
-def apitap(node: Node, tables: str, pipes: int) -> Run:
-    return measure.apitap(source_url(), node.url(), tables, str(pipes))
+def apitap(node: Node, table: str, pipes: int) -> Run:
+    return measure.apitap(source_url(), node.url(), table, str(pipes), source.KEYS[table])
 
 
 def decant(node: Node, *arguments: str) -> Run:

@@ -77,7 +77,7 @@ def apitap(target: Target, table: str, key: str, pipes: int, database: str = "st
         "-c",
         f"ANALYZE {table}",
     ]
-    return measure.apitap(source_url(), target.url(database), table, str(pipes), *finishing)
+    return measure.apitap(source_url(), target.url(database), table, str(pipes), "", *finishing)
 
 
 def pgcopydb(target: Target, table: str, splits: bool) -> Run:

@@ -24,7 +24,7 @@ const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: u64 = 2 * MIB;
 /// Arrow's 32-bit offsets need a limit well under 2 GiB, whatever the user asks for.
 const MAX_BATCH_BYTES: u64 = 256 * MIB;
-const WRITER_BUFFER: u64 = 48 * MIB;
+const WRITER_BUFFER: u64 = 24 * MIB;
 const FETCH_BYTES: u64 = 16 * MIB;
 
 pub fn cores() -> usize {

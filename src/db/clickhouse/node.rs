@@ -80,7 +80,7 @@ impl Node {
     }
 
     pub fn text(&self, sql: &str) -> Result<String> {
-        self.call(Vec::new(), sql.into(), |mut body| body.with_config().lossy_utf8(true).read_to_string())
+        self.call(Vec::new(), sql.into(), |mut body| body.with_config().lossy_utf8(true).read_to_string()).map(|(text, _)| text)
     }
 
     /// Each row as a tuple or a struct of its columns.
@@ -99,15 +99,18 @@ impl Node {
 
     /// Hands over a long answer a line at a time.
     pub fn each_line(&self, sql: &str, mut each: impl FnMut(String) -> Result<()>) -> Result<()> {
-        let body = self.call(Vec::new(), format!("{sql} FORMAT TSV").into(), Ok)?;
+        let (body, _) = self.call(Vec::new(), format!("{sql} FORMAT TSV").into(), Ok)?;
         BufReader::new(body.into_reader()).lines().try_for_each(|line| {
             self.cancel.check()?;
             each(line.map_err(|error| self.unreachable(error.into()))?)
         })
     }
 
-    pub fn insert(&self, sql: &str, data: Vec<u8>) -> Result<()> {
-        self.call(vec![("query", sql.to_owned())], data, |mut body| body.read_to_vec()).map(drop)
+    /// Leaves `data` empty, with its room.
+    pub fn insert(&self, sql: &str, data: &mut Vec<u8>) -> Result<()> {
+        (_, *data) = self.call(vec![("query", sql.to_owned())], std::mem::take(data), |mut body| body.read_to_vec())?;
+        data.clear();
+        Ok(())
     }
 
     /// `None` if someone else has it.
@@ -128,20 +131,21 @@ impl Node {
         }
     }
 
-    /// Makes the request on a thread of its own, so that a stop or a stall needn't wait for it.
+    /// Makes the request on a thread of its own, so that a stop or a stall needn't wait for it. Gives `data` back.
     fn call<T: Send + 'static>(
         &self,
         mut parameters: Parameters,
         data: Vec<u8>,
         read: impl FnOnce(Body) -> Result<T, ureq::Error> + Send + 'static,
-    ) -> Result<T> {
+    ) -> Result<(T, Vec<u8>)> {
         self.cancel.check()?;
         let (id, (sender, answer), node) = (format!("decant-{}", nonce()), crossbeam_channel::bounded(1), self.clone());
         // Otherwise a failure could come after the status 200.
         parameters.extend([("wait_end_of_query", "1".to_owned()), ("query_id", id.clone())]);
         std::thread::spawn(move || {
             let body = node.post(&parameters, &data, None);
-            sender.send(body.and_then(|body| read(body).map_err(|error| node.unreachable(error)))).ok()
+            let answer = body.and_then(|body| read(body).map_err(|error| node.unreachable(error)));
+ sender.send(answer.map(|answer| (answer, data))).ok()
         });
         let (mut heard_of, mut is_suspect) = (Instant::now(), false);
         loop {

@@ -25,6 +25,8 @@ pub struct Staging<'a> {
     kind: &'static str,
     encoder: Encoder,
     shard_key: String,
+    /// Fresh memory takes as long to get as to fill.
+    buffers: Mutex<Vec<Vec<u8>>>,
     pub chunks: Mutex<BTreeMap<u32, (Table, Receipt)>>,
 }
 
@@ -39,7 +41,7 @@ impl<'a> Staging<'a> {
         let columns = pairs.iter().map(|pair| (pair.column.clone(), pair.carrier.clone())).collect();
         let encoder = Encoder { columns, abilities: target.store.abilities };
         let (names, shard_key) = (names.clone(), shard_key.to_owned());
-        Staging { target, names, pattern, kind, encoder, shard_key, chunks: Mutex::default() }
+        Staging { target, names, pattern, kind, encoder, shard_key, buffers: Mutex::default(), chunks: Mutex::default() }
     }
 
     /// Takes on the chunks that still have all their rows. A server that crashes can lose some.
@@ -86,17 +88,18 @@ impl ChunkSink for Staging<'_> {
         let node = &store.nodes[stream.chunk().id as usize % store.nodes.len()];
         let (insert, most) = (self.insert_statement(&table), self.target.insert_bytes);
         // Each insert is sent whole, so a slow source can't make the server give up on one.
-        let mut blocks = Vec::new();
+        let mut blocks = self.buffers.lock().pop().unwrap_or_default();
         while let Some(batch) = stream.next_batch()? {
-            blocks.reserve(if blocks.is_empty() { most + batch.get_array_memory_size() } else { 0 });
+            blocks.reserve(if blocks.is_empty() { most + most / 4 } else { 0 });
             self.encoder.put_block(&mut blocks, &batch)?;
             if blocks.len() >= most {
-                node.insert(&insert, std::mem::take(&mut blocks))?;
+                node.insert(&insert, &mut blocks)?;
             }
         }
         if !blocks.is_empty() {
-            node.insert(&insert, blocks)?;
+            node.insert(&insert, &mut blocks)?;
         }
+ self.buffers.lock().push(blocks);
         let receipt = stream.receipt(store.count(&table)?)?;
         store.first().execute(&format!("ALTER TABLE {table} MODIFY COMMENT {}", sql::string(&to_json(&receipt))))?;
         self.chunks.lock().insert(receipt.chunk.id, (table, receipt));

@@ -25,7 +25,7 @@ use crate::model::{Error, Result, TargetName};
 const CREATE_DATABASE: Block = Block("CLICKHOUSE_CREATE_DATABASE");
 const DROP_TABLE: Block = Block("CLICKHOUSE_DROP_TABLE");
 /// Each insert makes a part, and the server merges small ones again and again.
-const ROW_GROUP: u64 = 131_072;
+const ROW_GROUP: u64 = 65_536;
 
 pub struct ChTarget<'a> {
     pub(super) store: &'a ChStore,

@@ -65,12 +65,17 @@ pub fn write(
             Compression::None => basic::Compression::UNCOMPRESSED,
         },
     );
-    for Column { name, distribution, .. } in columns {
-        if distribution.is_some_and(|known| known.distinct_values > MOST_DICTIONARY_VALUES) {
-            properties = properties.set_column_dictionary_enabled(ColumnPath::new(vec![name.clone()]), false);
-        }
+    for Column { name, ty, distribution, .. } in columns {
+    let path = || ColumnPath::new(vec![name.clone()]);
+    if distribution.is_some_and(|known| known.distinct_values > MOST_DICTIONARY_VALUES) {
+        properties = properties.set_column_dictionary_enabled(path(), false);
     }
-    let mut writer = ArrowWriter::try_new(file, schema.clone(), Some(properties.build())).map_err(failed)?;
+    // The least and greatest of scattered texts are slow to find, and let a reader skip nothing.
+    if *ty == LogicalType::Text && distribution.is_some_and(|known| !known.may_have_runs) {
+        properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::None);
+    }
+}
+let mut writer = ArrowWriter::try_new(file, schema.clone(), Some(properties.build())).map_err(failed)?;
     for batch in batches {
         let arrays =
             batch?.columns().iter().zip(schema.fields()).map(|(array, to)| convert(array, to.data_type())).collect();
