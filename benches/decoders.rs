@@ -37,8 +37,13 @@ fn decoders(criterion: &mut Criterion) {
     let mut stream = Vec::new();
     client.copy_out("COPY sample TO STDOUT (FORMAT binary)").unwrap().read_to_end(&mut stream).unwrap();
     let pages = client.query("SELECT _decant.read_pages('sample', 0, 1000000)", &[]).unwrap();
-    let stored =
-        |(index, (_, length, alignment))| StoredColumn { length, alignment, output: Some(index), missing: None };
+    let stored = |(index, (_, length, alignment))| StoredColumn {
+        length,
+        alignment,
+        output: Some(index),
+        missing: None,
+        packing: None,
+    };
     let layout = Layout::new(COLUMNS.into_iter().enumerate().map(stored).collect());
 
     let mut group = criterion.benchmark_group("decode");

@@ -55,7 +55,7 @@ pub use model::{
 pub mod internals {
     pub use crate::contract::BatchLimits;
     pub use crate::db::postgres::decode::{
-        BatchBuilder, CopyDecoder, Decoding, Layout, PageDecoder, StoredColumn, TextForm,
+        BatchBuilder, CopyDecoder, Decoding, Layout, Packing, PageDecoder, StoredColumn, TextForm,
     };
     pub use crate::model::{Column, LogicalType};
 }

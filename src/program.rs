@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use rustix::fs::{Access, access};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::model::{Cancel, Error, Result};
@@ -19,16 +20,14 @@ pub fn find(program: &str, folder: &Path) -> Result<PathBuf> {
         true => vec![folder.to_owned()],
         false => std::env::split_paths(&std::env::var_os("PATH").unwrap_or("/usr/bin:/bin".into())).collect(),
     };
-    let found =
-        places.iter().filter_map(|place| std::path::absolute(place.join(program)).ok()).find(|path| path.is_file());
-    // A whole command in one string may hold a password.
-    let first_word = program.split_whitespace().next().filter(|word| *word != program);
+    let is_program = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
+    let found = places.iter().filter_map(|place| std::path::absolute(place.join(program)).ok()).find(is_program);
+    // A whole command in one string, or a variable's value, may hold a password.
+    let shown = program.find([' ', '=', ':']).map_or(program.to_owned(), |end| format!("{}...", &program[..=end]));
     found.ok_or_else(|| {
-        Error::usage(format!(
-            "can't find the program {}",
-            first_word.map_or(program.into(), |word| format!("\"{word} ...\""))
-        ))
-        .with_hint("write a list, as in [\"sh\", \"load.sh\"], and ./ before a file of the project")
+        Error::usage(format!("can't find the program {shown}")).with_hint(
+            "it must be executable. Write a list, as in [\"sh\", \"load.sh\"], and ./ before a file of the project",
+        )
     })
 }
 

@@ -20,7 +20,7 @@ pub fn check_column_options(source: &Moment, tables: &[(TableName, TargetName)],
     if named.is_empty() {
         return Ok(());
     }
-    let tables = tables.iter().map(|(table, _)| source.column_names(table)).collect::<Result<Vec<_>>>()?;
+    let tables: Vec<_> = tables.iter().map(|(table, _)| source.column_names(table)).collect();
     let fit =
         |columns: &[ColumnName]| tables.iter().any(|names| columns.iter().all(|column| column.find(names).is_some()));
     let Some((option, columns)) = named.into_iter().find(|(_, columns)| !fit(columns)) else { return Ok(()) };

@@ -146,6 +146,7 @@ impl Pass<'_> {
         budget: Budget,
     ) -> Result<Vec<W::Report>> {
         let Pass { observer, cancel, .. } = *self;
+        let budget = budget.for_distance(&self.requests[0].options, source.round_trip());
         checks::check_distinct(target, jobs)?;
         self.requests.iter().try_for_each(|request| checks::check_marked_indexes(target, jobs, &request.options))?;
         let tables = work.run(

@@ -20,6 +20,9 @@ pub trait Source: Sync {
     /// Where the table is, in the words of [`Inspection::locations`](super::Inspection::locations).
     fn location(&self, table: &TableName) -> String;
 
+    /// The bytes that a table takes, unless only reading it can tell.
+    fn size(&self, table: &TableName) -> Option<u64>;
+
     /// Describes a table. Its own queries may use up to `readers` connections.
     ///
     /// `previous` holds the columns of the last load, whose measured types may only widen.

@@ -31,6 +31,11 @@ pub trait Target: Sync {
         Ok(Vec::new())
     }
 
+    /// Told that these tables are about to be inspected, which may be quicker for all at once.
+    fn foresee(&self, _tables: &[&TargetName]) -> Result<()> {
+        Ok(())
+    }
+
     /// What stands under this name now.
     fn inspect(&self, table: &TargetName) -> Result<Inspection>;
 
@@ -85,6 +90,11 @@ pub trait Load: ChunkSink + Send {
 
     /// Removes these chunks' rows and receipts. It is repeatable.
     fn drop_chunks(&self, ids: &[u32]) -> Result<()>;
+
+    /// Whether publishing takes so little that it pays to do it together with other such loads.
+    fn is_light(&self) -> bool {
+        false
+    }
 
     /// Removes everything that is staged.
     fn discard(self) -> Result<()>;
@@ -268,6 +278,8 @@ pub struct LoadSpec {
     pub resume_as: Option<String>,
     /// An estimate, or 0 if there is none.
     pub row_bytes: u64,
+    /// The whole table is small enough to be held in memory, and not worth resuming.
+    pub is_small: bool,
     pub primary_key: Vec<String>,
     pub indexes: IndexPlan,
     pub constraints: Constraints,

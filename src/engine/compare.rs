@@ -8,7 +8,7 @@ use std::iter::Peekable;
 use crossbeam_channel::Sender;
 
 use crate::contract::{Comparison, Digests, RowDigest};
-use crate::model::{Difference, DifferenceKind, Error, KeyId, Reject, Result, TableVerification};
+use crate::model::{Difference, DifferenceKind, Error, KeyId, Reject, Result, TableVerification, side_by_side};
 
 const DIFFERENCES_NAMED: usize = 100;
 const DIGESTS_IN_FLIGHT: usize = 4096;
@@ -133,15 +133,4 @@ fn describe(
     // Shorter first puts whole numbers in order.
     differences.sort_by(|a, b| (a.key.len(), &a.key).cmp(&(b.key.len(), &b.key)));
     Ok(differences)
-}
-
-fn side_by_side<A: Send, B>(
-    first: impl FnOnce() -> Result<A> + Send,
-    second: impl FnOnce() -> Result<B>,
-) -> Result<(A, B)> {
-    std::thread::scope(|scope| {
-        let first = scope.spawn(first);
-        let second = second();
-        Ok((first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, second?))
-    })
 }

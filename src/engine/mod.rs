@@ -18,7 +18,7 @@ mod verify;
 
 pub use define::{Define, Defined, define_table};
 pub use measure::measure_table;
-pub use publish::load_tables;
+pub use publish::{load_small_tables, load_tables};
 pub use run::{Run, TableJob};
 
 pub use verify::verify_table;

@@ -1,19 +1,77 @@
 //! Making staged tables visible.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use crossbeam_channel::Receiver;
 use parking_lot::Mutex;
 
 use super::run::{Run, TableJob};
 use super::stage::{Ready, Staged, stage_table};
-use crate::contract::{Applied, Source, Target};
-use crate::model::{CopyOptions, Error, ErrorKind, Result, Script, Status, Step, TableReport, parallel_map};
+use crate::contract::{Applied, Load, Source, Target};
+use crate::model::{
+    CopyOptions, Error, ErrorKind, Result, Script, Status, Step, TableReport, parallel_map, side_by_side,
+};
+
+const MOST_IN_A_COMMIT: usize = 64;
+/// How long a light load waits for others.
+const GATHERING: Duration = Duration::from_millis(20);
 
 /// Stages these tables and publishes them in one step. One that fails holds back the others.
 pub fn load_tables<'a, S: Source, T: Target>(run: &Run<'a, S, T>, jobs: &[&TableJob<'a>]) -> Result<Vec<TableReport>> {
+    let stage = || parallel_map(jobs, run.budget.jobs, |job| Ok(stage_table(run, job)));
+    publish_persistently(run, jobs, stage()?, stage)
+}
+
+/// Loads small tables, each whatever happens to the others. Light loads that are ready together share a commit.
+pub fn load_small_tables<'a, S: Source, T: Target>(
+    run: &Run<'a, S, T>,
+    jobs: &[&TableJob<'a>],
+    finished: impl Fn(usize, TableReport) + Sync,
+) -> Result<()> {
+    run.target.foresee(&jobs.iter().map(|job| &job.target).collect::<Vec<_>>())?;
+    let alone = |place: usize, staged| {
+        let stage = || Ok(vec![stage_table(run, jobs[place])]);
+        publish_persistently(run, &jobs[place..=place], vec![staged], stage)
+            .map(|mut report| finished(place, report.remove(0)))
+    };
+    let (sender, ready) = crossbeam_channel::bounded(MOST_IN_A_COMMIT);
+    let publish_all = |ready: Receiver<_>| {
+        while let Ok(first) = ready.recv() {
+            let until = Instant::now() + GATHERING;
+            let more = std::iter::from_fn(|| ready.recv_deadline(until).ok()).take(MOST_IN_A_COMMIT);
+            let (places, staged): (Vec<usize>, Vec<_>) = [first].into_iter().chain(more).unzip();
+            let reports = publish(run, places.iter().map(|place| jobs[*place].options).zip(staged).collect())?;
+            for (&place, report) in places.iter().zip(reports) {
+                // The fault may be another table's.
+                match report.error.is_some() && places.len() > 1 {
+                    true => alone(place, stage_table(run, jobs[place]))?,
+                    false => finished(place, report),
+                }
+            }
+        }
+        Ok(())
+    };
+    let alone = &alone;
+    let stage_all = move || {
+        parallel_map(&Vec::from_iter(0..jobs.len()), run.budget.small_jobs, |&place| {
+            match stage_table(run, jobs[place]) {
+                staged if !staged.ready.as_ref().is_some_and(|ready| ready.load.is_light()) => alone(place, staged),
+                staged => sender.send((place, staged)).map_err(|_| Error::database("publishing stopped")),
+            }
+        })
+    };
+    side_by_side(|| publish_all(ready), stage_all).map(drop)
+}
+
+/// `stage` makes the tables ready again.
+fn publish_persistently<'a, S: Source, T: Target>(
+    run: &Run<'a, S, T>,
+    jobs: &[&TableJob<'a>],
+    mut staged: Vec<Staged<T::Load<'a>>>,
+    stage: impl Fn() -> Result<Vec<Staged<T::Load<'a>>>>,
+) -> Result<Vec<TableReport>> {
     let mut retries = 0;
     loop {
-        let staged = parallel_map(jobs, run.budget.jobs, |job| Ok(stage_table(run, job)))?;
         let was_ready: Vec<_> = staged.iter().map(|table| table.ready.is_some()).collect();
         let reports = publish(run, jobs.iter().map(|job| job.options).zip(staged).collect())?;
         // Whether or not the commit landed, loading again ends with the same rows.
@@ -21,7 +79,9 @@ pub fn load_tables<'a, S: Source, T: Target>(run: &Run<'a, S, T>, jobs: &[&Table
             Some((report, report.error.as_ref().filter(|error| was_ready && error.kind() == ErrorKind::Passing)?))
         });
         match passing {
-            Some((report, error)) if run.wait_to_retry(&report.source, error, &mut retries).is_ok() => {}
+            Some((report, error)) if run.wait_to_retry(&report.source, error, &mut retries).is_ok() => {
+                staged = stage()?
+            }
             _ => return Ok(reports),
         }
     }

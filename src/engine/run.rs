@@ -31,6 +31,10 @@ impl<'a, S: Source, T: Target> Run<'a, S, T> {
         Run { options: job.options, ..*self }
     }
 
+    pub fn is_small(&self, job: &TableJob) -> bool {
+        self.source.size(&job.source).is_some_and(|bytes| bytes <= policy::SMALL_TABLE_BYTES)
+    }
+
     /// Repeats `attempt` after a passing fault, and once more if a sample gave a column too narrow a type.
     ///
     /// A retry takes the same path as a restart after a crash: it opens the load, and keeps what is still good.

@@ -109,6 +109,7 @@ impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
         let mut spec = LoadSpec {
             resume_as: (approach.method == Method::Replace || is_large).then_some(resume_as),
             row_bytes: policy::row_bytes(&scan.segments),
+            is_small: run.is_small(job),
             may_discard: run.options.truncate,
             ..load_spec(job, origin, description, approach.method.clone(), run.options)
         };
@@ -256,6 +257,7 @@ pub(super) fn load_spec(
         may_discard: false,
         resume_as: None,
         row_bytes: 0,
+        is_small: false,
         primary_key: description.primary_key.clone(),
         indexes: policy::plan_indexes(options, &job.source, &job.target, &names, &description.indexes),
         constraints: options.constraints,

@@ -32,7 +32,7 @@ pub use name::{ColumnName, TableName, TargetName, did_you_mean, quote_ident, quo
 pub use options::{
     Analyze, Cast, Constraints, CopyOptions, Deletes, FetchSize, LoadMode, ReadMode, Rebuild, Selection,
 };
-pub use parallel::{every, parallel_map};
+pub use parallel::{every, parallel_map, side_by_side};
 pub use reject::Reject;
 pub use report::{Latency, Mode, PageCounts, ReadPath, Report, Status, Step, StepReport, TableReport, ThreadReport};
 pub use run::{RunEvent, RunObserver, RunReport, RunStatus, TaskCounts, TaskReport, TaskStatus};

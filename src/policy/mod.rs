@@ -19,4 +19,4 @@ pub use indexes::plan_indexes;
 pub use mode::{Handles, SinceLastLoad, check_mode, obstacle_to_changes, worthwhile_share};
 pub use retry::backoff;
 pub use split::{Cutting, Unit, cut, estimated_rows, row_bytes, split};
-pub use tuning::{Budget, HEAVY_ROW_BYTES, TargetMemory, Tuning, cores};
+pub use tuning::{Budget, HEAVY_ROW_BYTES, SMALL_TABLE_BYTES, TargetMemory, Tuning, cores};

@@ -1,6 +1,7 @@
 //! Threads, batch sizes and memory, where the user doesn't set them.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 
@@ -25,6 +26,9 @@ const BATCH_BYTES: u64 = 2 * MIB;
 /// Arrow's 32-bit offsets need a limit well under 2 GiB, whatever the user asks for.
 const MAX_BATCH_BYTES: u64 = 256 * MIB;
 const WRITER_BUFFER: u64 = 24 * MIB;
+/// A table of up to this size is loaded in less time than it takes to begin and to end a load.
+pub const SMALL_TABLE_BYTES: u64 = 2 * MIB;
+const FAR: Duration = Duration::from_millis(2);
 const FETCH_BYTES: u64 = 16 * MIB;
 
 pub fn cores() -> usize {
@@ -37,6 +41,9 @@ pub fn cores() -> usize {
 pub struct Budget {
     pub cores: usize,
     pub jobs: usize,
+    /// Tables at once, of those that are small.
+    pub small_jobs: usize,
+    readers: usize,
     writers: usize,
     pub target_memory: TargetMemory,
     /// For each table.
@@ -56,7 +63,15 @@ impl Budget {
         let is_fixed = options.memory_limit.is_some();
         let target_memory =
             TargetMemory { bytes: usable / 2, first_bytes: usable / 2, writers: (writers * jobs) as u64, is_fixed };
-        Budget { cores, jobs, writers, target_memory, batch_memory: usable / 6 / jobs as u64 }
+        Budget {
+            cores,
+            jobs,
+            small_jobs: jobs,
+            readers: threads,
+            writers,
+            target_memory,
+            batch_memory: usable / 6 / jobs as u64,
+        }
     }
 
     /// For a target that is a server, where only batches take our memory.
@@ -64,7 +79,16 @@ impl Budget {
         let unlimited = Budget::new(&CopyOptions { memory_limit: None, ..options.clone() }, cores, tables);
         let jobs = options.jobs.unwrap_or(cores.clamp(2, MAX_AUTO_JOBS)).min(tables).max(1);
         let usable = options.memory_limit.unwrap_or(SERVER_MEMORY).saturating_sub(BASE_MEMORY).max(BASE_MEMORY);
-        Budget { jobs, batch_memory: usable / 3 / jobs as u64, ..unlimited }
+        Budget { jobs, small_jobs: jobs, batch_memory: usable / 3 / jobs as u64, ..unlimited }
+    }
+
+    /// Where the source is far, more is asked of it at once, as each reader waits on the network for part of its time.
+    pub fn for_distance(self, options: &CopyOptions, round_trip: Duration) -> Budget {
+        if round_trip < FAR {
+            return self;
+        }
+        let readers = (2 * self.readers).min(MAX_AUTO_THREADS);
+        Budget { readers, small_jobs: options.jobs.unwrap_or(MAX_AUTO_THREADS), ..self }
     }
 
     /// What each writer may gather, for a target that takes its rows in large pieces.
@@ -125,8 +149,7 @@ pub struct Tuning {
 impl Tuning {
     /// The settings for a table with more than enough work for every thread.
     pub fn new(options: &CopyOptions, budget: &Budget) -> Tuning {
-        let threads = budget.cores.min(MAX_AUTO_THREADS);
-        let (readers, writers) = (options.readers.unwrap_or(threads), budget.writers);
+        let (readers, writers) = (options.readers.unwrap_or(budget.readers), budget.writers);
         // Up to two channels are open for each writer, and each thread holds a batch besides.
         let share = budget.batch_memory / (3 * writers + readers) as u64;
         let batch_bytes = share.min(if options.batch_size.is_some() { MAX_BATCH_BYTES } else { BATCH_BYTES });
@@ -155,6 +178,7 @@ impl Tuning {
         let limit = |count: &mut usize, noun: &str, asked: Option<usize>, most: usize, why: String| {
             let why = match asked {
                 None if most < *count => why,
+                None if *count > cores() => "more than the cores, as the source is far".to_owned(),
                 None => format!("one for each core, up to {MAX_AUTO_THREADS} and within the memory budget"),
                 Some(_) => "as asked".to_owned(),
             };

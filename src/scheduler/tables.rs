@@ -1,5 +1,7 @@
 //! Runs the tables of one command, a few at a time.
 
+use parking_lot::Mutex;
+
 use crate::contract::{Source, Target};
 use crate::engine::{self, Run, TableJob};
 use crate::model::{Result, TableReport, TableVerification, parallel_map};
@@ -8,7 +10,7 @@ use crate::policy::order::connected;
 /// Copies every table. The reports come back in the order of `jobs`.
 ///
 /// Each is published as soon as it is ready, whatever happens to the others, unless they are to go together or the
-/// target's foreign keys join them.
+/// target's foreign keys join them. The small ones go first.
 pub fn copy_tables<'a, S: Source, T: Target>(
     run: &Run<'a, S, T>,
     jobs: &[TableJob<'a>],
@@ -26,7 +28,18 @@ pub fn copy_tables<'a, S: Source, T: Target>(
     // A group loads several of its own tables at once, so groups take turns.
     let (alone, groups): (Vec<_>, Vec<_>) =
         connected(jobs.len(), &joined).into_iter().partition(|group| group.len() == 1);
-    let mut reports = [parallel_map(&groups, 1, load)?, parallel_map(&alone, run.budget.jobs, load)?].concat().concat();
+    let (small, alone): (Vec<_>, Vec<_>) = alone.into_iter().partition(|group| run.is_small(&jobs[group[0]]));
+    let reports = Mutex::new(Vec::new());
+    engine::load_small_tables(
+        run,
+        &small.iter().map(|group| &jobs[group[0]]).collect::<Vec<_>>(),
+        |place, mut report| {
+            finished(&mut report);
+            reports.lock().push((small[place][0], report));
+        },
+    )?;
+    let others = [parallel_map(&groups, 1, load)?, parallel_map(&alone, run.budget.jobs, load)?].concat().concat();
+    let mut reports = [reports.into_inner(), others].concat();
     reports.sort_by_key(|(index, _)| *index);
     Ok(reports.into_iter().map(|(_, report)| report).collect())
 }

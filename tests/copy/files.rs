@@ -1,6 +1,7 @@
 //! `files:` targets, with psql and sqlite3 as their loaders.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use decant::duckdb::Connection;
@@ -170,6 +171,10 @@ fn what_files_cannot_do_and_what_is_not_decants_is_refused() {
     scene.copy(&["--loader", "true"]).ends(2, &["needs a files: target"]);
     scene.decant(&["verify", &scene.url(), "files:out"]).run().ends(2, &["can't be verified"]);
     copy(&scene, &["t"]).run().succeeds();
+    fs::set_permissions(scene.path("out/t"), fs::Permissions::from_mode(0o710)).unwrap();
+    copy(&scene, &["t", "--where", "id <> 4711"]).run().succeeds();
+    assert_eq!(scene.path("out/t").metadata().unwrap().permissions().mode() & 0o777, 0o710);
+    assert!(!manifest(&scene.path("out/t")).to_string().contains("<> 4711"));
     fs::write(scene.path("out/t/notes.txt"), "mine").unwrap();
     copy(&scene, &["t", "--truncate"]).run().ends(1, &["holds notes.txt, which decant did not write"]);
     assert!(scene.path("out/t/notes.txt").exists());

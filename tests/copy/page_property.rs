@@ -13,7 +13,39 @@ use crate::support::{Cluster, Scene, assert_same_rows};
 struct Kind(&'static str, &'static str, &'static str, &'static str, &'static str);
 
 const PLAIN: &str = "@::text";
-const KINDS: [Kind; 20] = [
+const ITEMS: &str = "array_to_string(@::text[], ',', '-')";
+const LISTED: &str = "array_to_string(list_transform(@, lambda item: coalesce(item::text, '-')), ',')";
+const KINDS: [Kind; 28] = [
+    Kind(
+        "jsonb",
+        r#"CASE (random() * 4)::int WHEN 0 THEN to_jsonb(round(((random() - 0.5) * 10 ^ (random() * 24 - 12))::numeric, (random() * 70)::int))
+           WHEN 1 THEN to_jsonb(chr(1 + (random() * 127)::int) || 'é\"')
+           WHEN 2 THEN to_jsonb(array_fill(random() < 0.5, ARRAY[(random() ^ 9 * 900)::int]))
+           ELSE jsonb_build_object(left('key', (random() * 3)::int), random(), 'in', jsonb_build_array(NULL, 0, '{}'::jsonb, 1e9),
+               'many', (SELECT jsonb_object_agg(n, n / 8.0) FROM generate_series(1, 40) n WHERE random() < 0.9)) END"#,
+        r#"'{"a": [1]}'"#,
+        PLAIN,
+        PLAIN,
+    ),
+    Kind("mood", "(ARRAY['sad', 'a, b', ''])[1 + (random() * 2)::int]", "'sad'", PLAIN, PLAIN),
+    Kind(
+        "smallint[]",
+        "(ARRAY[1, nullif(random() < 0.5, true)::int, 3])[1:(random() * 3)::int]",
+        "'{7}'",
+        ITEMS,
+        LISTED,
+    ),
+    Kind(
+        "bigint[]",
+        "array_fill(nullif((random() * 3)::int, 0), ARRAY[(random() ^ 9 * 2000)::int])",
+        "'{NULL}'",
+        ITEMS,
+        LISTED,
+    ),
+    Kind("text[]", "string_to_array(md5(random()::text), 'a', '')", "'{}'", ITEMS, LISTED),
+    Kind("char(3)[]", "ARRAY['a', NULL, left(random()::text, 3)]", "'{b}'", ITEMS, LISTED),
+    Kind("numeric(9,2)[]", "ARRAY[1 + random() * 999, NULL, -1 - random()]", "'{1.5}'", ITEMS, LISTED),
+    Kind("uuid[]", "ARRAY[NULL, md5(random()::text)]", "'{}'", ITEMS, LISTED),
     Kind("boolean", "random() < 0.5", "true", PLAIN, PLAIN),
     Kind("smallint", "random() * 65534 - 32767", "-7", PLAIN, PLAIN),
     Kind("integer", "random() * 4e9 - 2e9", "42", PLAIN, PLAIN),
@@ -36,7 +68,7 @@ const KINDS: [Kind; 20] = [
     // Now and then compressed in line, or moved to the TOAST table.
     Kind(
         "varchar",
-        "repeat(md5(random()::text), CASE WHEN random() < 0.998 THEN 1 ELSE 10 ^ (2 + random() * 2.5) END::int)",
+        "repeat(md5(random()::text), CASE WHEN random() < 0.998 THEN 1 ELSE 10 ^ (2 + random() * 3) END::int)",
         "''",
         "md5(@)",
         "md5(@)",
@@ -206,7 +238,7 @@ impl Table<'_> {
 fn both_read_paths_give_the_servers_own_rows() {
     // In a shared cluster, other tests' transactions would keep pages from becoming all-visible.
     let cluster = Cluster::start();
-    let scene = Scene::on(&cluster, "", "");
+    let scene = Scene::on(&cluster, "", "CREATE TYPE mood AS ENUM ('sad', 'a, b', '')");
     scene.set_up_page_read();
     let (mut pages, store) = (PageCounts::default(), Scene::store_on(&cluster, ""));
     for seed in 0..std::env::var("SEEDS").map_or(30, |seeds| seeds.parse().unwrap()) {

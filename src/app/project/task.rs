@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use super::databases::canonical;
+use crate::config::DatabaseKind;
 use crate::config::{self, Config, LoadType, Scope, Usage, Variables, When};
+use crate::db::clickhouse::Address;
 use crate::model::{
     Analyze, CopyOptions, Error, LoadMode, Result, Selector, TableName, TargetName, quote_ident, short_digest,
 };
@@ -47,7 +49,10 @@ pub struct Task<'p> {
 /// A name for a table that is the same however it is written, on any connection.
 pub fn table_key(config: &Config, connection: &str, table: &str) -> String {
     let plain = table.trim().replace('"', "").to_lowercase();
-    let in_default_schema = plain.strip_prefix("public.").or(plain.strip_prefix("main."));
+    let clickhouse = config.url(connection).ok().filter(|url| DatabaseKind::of(url) == DatabaseKind::Clickhouse);
+    let database = clickhouse.and_then(|url| Address::parse(&url).ok()).map(|address| address.database.to_lowercase());
+    let defaults = ["public", database.as_deref().unwrap_or("main")];
+    let in_default_schema = defaults.iter().find_map(|schema| plain.strip_prefix(schema)?.strip_prefix('.'));
     format!("{}:{}", canonical(config, connection), in_default_schema.unwrap_or(&plain))
 }
 

@@ -14,7 +14,7 @@ pub struct Address {
     pub(super) is_secure: bool,
     pub(super) host: String,
     pub(super) port: u16,
-    pub(super) database: String,
+    pub database: String,
     pub(super) cluster: Option<String>,
     user: String,
     password: Option<String>,

@@ -35,6 +35,12 @@ impl Entry {
         short_digest(self.definition())
     }
 
+    /// Whether a TTL removes rows or blanks values, and doesn't only move them.
+    pub fn has_expiry(&self) -> bool {
+        let moves = |rule: &str| [" TO DISK ", " TO VOLUME ", " RECOMPRESS "].iter().any(|words| rule.contains(words));
+        self.definition().split(" TTL ").skip(1).any(|rule| !moves(rule))
+    }
+
     /// Whether another table can take its parts by hard links, and delete from them by a mask.
     pub fn has_linkable_parts(&self) -> bool {
         self.engine.ends_with("MergeTree") && !self.definition().contains(" PROJECTION ")
@@ -88,7 +94,7 @@ impl Listing {
         node.rows(&format!(
             "SELECT name, uuid, engine, engine_full, comment, total_rows, sorting_key, create_table_query \
              FROM system.tables WHERE database = {database} \
-             AND (name IN ({name}, {records}) OR startsWith(name, {prefix}))"
+             AND (name IN ({name}, {records}) OR startsWith(name, {prefix}) OR position(engine_full, {prefix}))"
         ))
         .map(Listing)
     }
@@ -99,7 +105,18 @@ impl Listing {
 
     /// The table that holds the published rows: on a cluster, the one behind the Distributed table.
     pub fn rows_of(&self, names: &Names) -> Option<&Entry> {
-        let front = self.get(&names.table.name)?;
+        self.behind(self.get(&names.table.name)?, names)
+    }
+
+    /// The tables of rows that some table shows, also one that the user has renamed.
+    pub fn shown(&self, names: &Names) -> impl Iterator<Item = &Entry> {
+        self.0
+            .iter()
+            .filter(|entry| !entry.name.starts_with(&names.prefix))
+            .filter_map(|front| self.behind(front, names))
+    }
+
+    fn behind<'a>(&'a self, front: &'a Entry, names: &Names) -> Option<&'a Entry> {
         let is_behind = |entry: &&Entry| front.engine_full.contains(&sql::string(&entry.name));
         match &*front.engine {
             "Distributed" => self.0.iter().filter(|entry| entry.name.starts_with(&names.prefix)).find(is_behind),
@@ -111,14 +128,16 @@ impl Listing {
 /// A table that stands in the target.
 #[derive(Debug, Clone)]
 pub struct Standing {
-    /// Of the table that readers name, on the first node. Each load changes it.
-    pub uuid: String,
+    /// The table that readers name, on the first node. Each load changes its UUID.
+    pub front: Entry,
     /// The table that holds the rows.
     pub entry: Entry,
     pub columns: Vec<ColumnEntry>,
     pub rows: u64,
     /// `None` if decant didn't load it.
     pub record: Option<Record>,
+    /// Whether all nodes have their share of the rows.
+    pub is_whole: bool,
     /// Whether all nodes show the same load.
     pub is_level: bool,
 }
@@ -148,7 +167,8 @@ impl Survey {
         let local = table.beside(&entry.name);
         let holders = store.nodes.iter().zip(&listings).filter(|(_, listing)| listing.get(&local.name).is_some());
         let standing = Standing {
-            uuid: front.uuid.clone(),
+            front: front.clone(),
+            is_whole: holders.clone().count() == store.nodes.len(),
             columns: columns(store.first(), &local)?,
             rows: holders.map(|(node, _)| node.count(&local)).sum::<Result<_>>()?,
             record: records::published(store.first(), &listings[0], table, &front.uuid)?,

@@ -90,7 +90,8 @@ impl Console for ChConsole {
 
     fn forget_mark(&self, table: &TargetName) -> Result<()> {
         let (names, Survey { standing, .. }) = self.survey(table)?;
-        let Some((uuid, mut record)) = standing.and_then(|standing| Some((standing.uuid, standing.record?))) else {
+        let Some((uuid, mut record)) = standing.and_then(|standing| Some((standing.front.uuid, standing.record?)))
+        else {
             return Ok(());
         };
         record.loaded = record.loaded.reset();

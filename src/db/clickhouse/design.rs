@@ -53,6 +53,7 @@ impl Design {
         let written = record.zip(standing).and_then(|(record, standing)| {
             record.definition.as_ref().filter(|(_, shown)| *shown == standing.entry.signature())
         });
+        standing.map_or(Ok(()), |standing| check_alterations(spec, standing))?;
         let (definition, pairs, others, engine) = match standing.filter(|_| written.is_none()) {
             Some(_) if layout != stored => {
                 return Err(Error::refused(format!("{} in the target has a definition of its own", spec.target))
@@ -133,6 +134,19 @@ impl Design {
     }
 }
 
+fn check_alterations(spec: &LoadSpec, Standing { front, entry, record, .. }: &Standing) -> Result<()> {
+    let (problem, hint) = match record.as_ref().and_then(|record| record.front.as_ref()) {
+        _ if entry.has_expiry() => {
+            ("has a TTL that would drop rows or values", "remove it, and limit the rows with --where")
+        }
+        Some(made) if *made != front.signature() => {
+            ("is a Distributed table that was altered, and each load makes it anew", "undo that, or drop the table")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::refused(format!("{} in the target {problem}", spec.target)).with_hint(hint))
+}
+
 /// A table that takes any value of these columns.
 pub fn create_plain(table: &Table, pairs: &[Pair]) -> String {
     let columns = column_definitions(pairs.iter().map(|pair| (&pair.column.name, &pair.carrier)));
@@ -183,7 +197,10 @@ fn engine_clause(layout: &Layout, spec: &LoadSpec) -> Result<(&'static str, Stri
         "" => String::new(),
         all => format!(" SETTINGS {all}"),
     };
-    if engine == "Memory" {
+    if engine == "Memory" && (order_by.is_some() || partition_by.is_some()) {
+        return Err(Error::usage("a Memory table has no order and no partitions")
+            .with_hint("give empty ones, as in --order-by ''"));
+    } else if engine == "Memory" {
         return Ok((engine, engine.to_owned() + &settings(&[])));
     }
     let partitioning = partition_by.as_ref().map_or(String::new(), |by| format!(" PARTITION BY ({by})"));
@@ -192,8 +209,13 @@ fn engine_clause(layout: &Layout, spec: &LoadSpec) -> Result<(&'static str, Stri
 }
 
 fn check_engine(engine: &str, order: &str, spec: &LoadSpec) -> Result<&'static str> {
-    let plain = |name: &str| name.trim_matches([' ', '(', ')', '"', '`']).to_owned();
-    let is_ordered_by = |column: &String| order.split(',').any(|part| plain(part) == *column);
+    let (order, mut depth) = (types::inside(order.trim(), "").unwrap_or(order), 0);
+    let is_between_parts = |c| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        c == ',' && depth == 0
+    };
+    let parts: Vec<_> = order.split(is_between_parts).map(|part| part.trim_matches([' ', '"', '`'])).collect();
+    let is_ordered_by = |column: &String| parts.contains(&column.as_str());
     match ENGINES.into_iter().find(|known| known.eq_ignore_ascii_case(engine.trim().trim_end_matches("()"))) {
         Some("ReplacingMergeTree") if spec.key.is_empty() || !spec.key.iter().all(is_ordered_by) => {
             Err(Error::refused("a ReplacingMergeTree would drop rows, unless it is ordered by the whole key")

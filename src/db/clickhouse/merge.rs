@@ -8,7 +8,7 @@ use super::staging::Staging;
 use super::{digests, types};
 use crate::config::Block;
 use crate::contract::{Method, Removal};
-use crate::model::KeyRanges;
+use crate::model::{KeyRanges, LogicalType};
 
 const INSERT_STAGED: Block = Block("CLICKHOUSE_INSERT_STAGED");
 const DELETE_ROWS: Block = Block("CLICKHOUSE_DELETE_ROWS");
@@ -68,11 +68,13 @@ impl<'a> Merge<'a> {
     fn hash(&self, is_staged: bool) -> String {
         let value = |Pair { column, theirs, .. }: &Pair| {
             let name = sql::name(&column.name);
-            match self.columns.iter().find(|old| old.name == column.name).filter(|_| !is_staged) {
+            let value = match self.columns.iter().find(|old| old.name == column.name).filter(|_| !is_staged) {
                 Some(old) => types::convert(&name, &column.ty, &old.ty, theirs),
                 None if is_staged => name,
-                None => "NULL".to_owned(),
-            }
+                None => return "NULL".to_owned(),
+            };
+            // In the column's own zone, two instants can print alike.
+            if column.ty == LogicalType::TimestampTz { format!("toTimeZone({value}, 'UTC')") } else { value }
         };
         format!("sipHash128(toString(tuple({})))", sql::list(self.load.design.pairs.iter().map(value)))
     }

@@ -80,7 +80,8 @@ impl Node {
     }
 
     pub fn text(&self, sql: &str) -> Result<String> {
-        self.call(Vec::new(), sql.into(), |mut body| body.with_config().lossy_utf8(true).read_to_string()).map(|(text, _)| text)
+        self.call(Vec::new(), sql.into(), |mut body| body.with_config().lossy_utf8(true).read_to_string())
+            .map(|(text, _)| text)
     }
 
     /// Each row as a tuple or a struct of its columns.
@@ -145,7 +146,7 @@ impl Node {
         std::thread::spawn(move || {
             let body = node.post(&parameters, &data, None);
             let answer = body.and_then(|body| read(body).map_err(|error| node.unreachable(error)));
- sender.send(answer.map(|answer| (answer, data))).ok()
+            sender.send(answer.map(|answer| (answer, data))).ok()
         });
         let (mut heard_of, mut is_suspect) = (Instant::now(), false);
         loop {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::catalog::{Listing, Standing};
+use super::catalog::{Entry, Listing, Standing};
 use super::design::Pair;
 use super::load::ChLoad;
 use super::merge::{self, converted};
@@ -15,7 +15,7 @@ use crate::db::refusals;
 use crate::model::{Error, ErrorKind, Result};
 
 pub const EXCHANGE_TABLES: Block = Block("CLICKHOUSE_EXCHANGE_TABLES");
-/// How long a query that began before the exchange gets to reach the shards, before their old tables go.
+/// How long a query that began before the exchange gets to reach the shards, which then keep their old tables for it.
 const READERS_WAIT: Duration = Duration::from_secs(2);
 
 impl ChLoad<'_> {
@@ -36,10 +36,10 @@ impl ChLoad<'_> {
             && applied.changed_rows() == 0
         {
             commit.check_rows(standing.rows, &applied)?;
-            let record = self.record(commit, &applied, standing.rows, standing.entry.signature());
+            let record = self.record(commit, &applied, standing.rows, [&standing.front, &standing.entry]);
             let Loaded { mark, rows, .. } = &record.loaded;
             if !standing.record.as_ref().is_some_and(|last| last.loaded.is(&self.spec, mark, *rows)) {
-                records::publish(store.first(), &self.names.table, &[(standing.uuid.clone(), record)].into())?;
+                records::publish(store.first(), &self.names.table, &[(standing.front.uuid.clone(), record)].into())?;
             }
             return Ok(applied);
         }
@@ -55,7 +55,7 @@ impl ChLoad<'_> {
             .with_hint("its TTL or its engine may drop rows, or someone else may be writing to it"));
         }
         commit.check_rows(rows, &applied)?;
-        self.put_in_place(&next, |signature| self.record(commit, &applied, rows, signature))?;
+        self.put_in_place(&next, |entries| self.record(commit, &applied, rows, entries))?;
         Ok(applied)
     }
 
@@ -91,7 +91,9 @@ impl ChLoad<'_> {
             let (name, table) = (sql::name(&other.name), self.old_rows().expect("only a table has other columns"));
             let untouched = match &*other.default {
                 "" => Some(format!("defaultValueOfTypeName({})", sql::string(&other.ty))),
-                default => refusals::untouched_value(Some(default)).map(str::to_owned),
+                // Such values are the table's own doing, and no later look can tell them from others.
+                default if ["now", "today", "rand", "generate"].iter().any(|name| default.contains(name)) => None,
+                default => Some(default.to_owned()),
             };
             let is_touched = untouched.map(|untouched| {
                 format!("toString(tuple({name})) != toString(tuple(CAST({untouched}, {})))", sql::string(&other.ty))
@@ -141,17 +143,18 @@ impl ChLoad<'_> {
         Ok((applied, [keep, add].concat()))
     }
 
-    fn record(&self, commit: &Commit, applied: &Applied, rows: u64, signature: String) -> Record {
+    fn record(&self, commit: &Commit, applied: &Applied, rows: u64, [front, entry]: [&Entry; 2]) -> Record {
         Record {
             loaded: Loaded::after(&self.spec, commit, applied, rows),
-            definition: self.design.written(&self.target.templates).map(|written| (written, signature)),
+            definition: self.design.written(&self.target.templates).map(|written| (written, entry.signature())),
+            front: self.target.store.cluster().map(|_| front.signature()),
             layout: self.design.layout.clone(),
             sharding: self.design.sharding.clone(),
             weights: self.target.store.weights.clone(),
         }
     }
 
-    fn put_in_place(&self, next: &Table, record: impl FnOnce(String) -> Record) -> Result<()> {
+    fn put_in_place(&self, next: &Table, record: impl FnOnce([&Entry; 2]) -> Record) -> Result<()> {
         let (store, table) = (&self.target.store, &self.names.table);
         let front = store.cluster().map_or_else(|| next.clone(), |_| self.names.fresh("front"));
         if let Some(cluster) = store.cluster() {
@@ -161,14 +164,14 @@ impl ChLoad<'_> {
         }
         let listings = store.on_each(|node| Listing::read(node, &self.names))?;
         let (old, first) = (self.standing.as_ref(), &listings[0]);
-        let is_unmoved = first.get(&table.name).map(|entry| &entry.uuid) == old.map(|old| &old.uuid);
+        let is_unmoved = first.get(&table.name).map(|entry| &entry.uuid) == old.map(|old| &old.front.uuid);
         let Some((front_entry, entry)) = first.get(&front.name).zip(first.get(&next.name)).filter(|_| is_unmoved)
         else {
             return Err(Error::new(ErrorKind::Passing, format!("someone else has changed {table} meanwhile")));
         };
-        let old = old.and_then(|Standing { uuid, record, .. }| Some((uuid.clone(), record.clone()?)));
+        let old = old.and_then(|Standing { front, record, .. }| Some((front.uuid.clone(), record.clone()?)));
         let versions: Versions =
-            old.into_iter().chain([(front_entry.uuid.clone(), record(entry.signature()))]).collect();
+            old.into_iter().chain([(front_entry.uuid.clone(), record([front_entry, entry]))]).collect();
         records::publish(store.first(), table, &versions)?;
 
         // The first node decides whether the load happened, so it goes last. None is ever asked twice, which would
@@ -187,12 +190,12 @@ impl ChLoad<'_> {
     }
 
     fn wait_for_readers(&self) {
-        let (started, name) = (Instant::now(), sql::string(&self.names.table.name));
+        let started = Instant::now();
         let has_older = || {
+            let ages = [started.elapsed(), READERS_WAIT].map(|age| age.as_secs_f64());
             let older = format!(
-                "system.processes WHERE is_initial_query AND elapsed > {} AND position(query, {name}) \
-                 AND NOT startsWith(query_id, 'decant')",
-                started.elapsed().as_secs_f64()
+                "system.processes WHERE is_initial_query AND elapsed BETWEEN {} AND {} AND NOT startsWith(query_id, 'decant')",
+                ages[0], ages[1]
             );
             self.target.store.count(older).map_or(true, |queries| queries > 0)
         };

@@ -21,6 +21,8 @@ pub struct Record {
     pub loaded: Loaded,
     /// Digests of the definition as decant wrote it and as the server shows it, if decant chose it.
     pub definition: Option<(String, String)>,
+    /// That of the Distributed table, as the server shows it.
+    pub front: Option<String>,
     pub layout: Layout,
     /// All that decides which shard holds a row.
     pub sharding: String,

@@ -41,7 +41,16 @@ impl<'a> Staging<'a> {
         let columns = pairs.iter().map(|pair| (pair.column.clone(), pair.carrier.clone())).collect();
         let encoder = Encoder { columns, abilities: target.store.abilities };
         let (names, shard_key) = (names.clone(), shard_key.to_owned());
-        Staging { target, names, pattern, kind, encoder, shard_key, buffers: Mutex::default(), chunks: Mutex::default() }
+        Staging {
+            target,
+            names,
+            pattern,
+            kind,
+            encoder,
+            shard_key,
+            buffers: Mutex::default(),
+            chunks: Mutex::default(),
+        }
     }
 
     /// Takes on the chunks that still have all their rows. A server that crashes can lose some.
@@ -99,7 +108,7 @@ impl ChunkSink for Staging<'_> {
         if !blocks.is_empty() {
             node.insert(&insert, &mut blocks)?;
         }
- self.buffers.lock().push(blocks);
+        self.buffers.lock().push(blocks);
         let receipt = stream.receipt(store.count(&table)?)?;
         store.first().execute(&format!("ALTER TABLE {table} MODIFY COMMENT {}", sql::string(&to_json(&receipt))))?;
         self.chunks.lock().insert(receipt.chunk.id, (table, receipt));

@@ -42,7 +42,7 @@ impl<'a> ChTarget<'a> {
     }
 
     pub(super) fn is_as_inspected(&self, table: &TargetName, standing: Option<&Standing>) -> bool {
-        let uuid = |standing: Option<&Standing>| standing.map(|standing| standing.uuid.clone());
+        let uuid = |standing: Option<&Standing>| standing.map(|standing| standing.front.uuid.clone());
         self.inspected.lock().get(table).is_none_or(|inspected| uuid(inspected.as_ref()) == uuid(standing))
     }
 
@@ -72,7 +72,7 @@ impl<'a> ChTarget<'a> {
 
     /// Drops all that loads have left of a table, but for `kept` and the rows that any node shows.
     pub(super) fn clear_away(&self, names: &Names, listings: &[Listing], kept: &[Table]) -> Result<()> {
-        let shown: Vec<_> = listings.iter().filter_map(|listing| Some(&listing.rows_of(names)?.name)).collect();
+        let shown: Vec<_> = listings.iter().flat_map(|listing| listing.shown(names)).map(|entry| &entry.name).collect();
         // The first node's pattern tells the next run that there is something to clear away.
         for (node, Listing(entries)) in self.store.nodes.iter().zip(listings).rev() {
             let left =
@@ -110,8 +110,8 @@ impl Target for ChTarget<'_> {
     fn inspect(&self, table: &TargetName) -> Result<Inspection> {
         let names = Names::of(self.store.table(table));
         let Survey { listings, standing } = Survey::take(self.store, &names)?;
-        let existing = standing.as_ref().map(|Standing { rows, record, .. }| {
-            let loaded = record.as_ref().map(|record| match record.weights == self.store.weights {
+        let existing = standing.as_ref().map(|Standing { rows, record, is_whole, .. }| {
+            let loaded = record.as_ref().map(|record| match *is_whole && record.weights == self.store.weights {
                 true => record.loaded.clone(),
                 false => record.loaded.clone().reset(),
             });
@@ -150,6 +150,9 @@ impl Target for ChTarget<'_> {
 
     fn definition(&self, spec: &LoadSpec) -> Result<Vec<String>> {
         let (table, design) = (self.store.table(&spec.target), Design::new(self.store, &self.templates, spec, None)?);
+        if self.store.cluster().is_some() {
+            return Ok(vec![format!("-- {table}: on a cluster, only decant can create it")]);
+        }
         Ok(vec![self.create_database_statement(&table), design.create(&self.templates, &table)])
     }
 

@@ -7,32 +7,37 @@ use duckdb::{Connection, OptionalExt};
 
 use super::catalog::TableDefinition;
 use super::database::{Claim, identity};
+use super::held::Held;
 use super::merge::Merge;
 use super::publish::Publication;
 use super::screen::Screen;
-use super::staging::{CHUNK_COLUMN, Staging, durable_name};
-use super::state::State;
+use super::staging::{CHUNK_COLUMN, Staging, durable_name, kept_name};
+use super::state::{Published, State};
 use super::target::{DuckTarget, ROW_GROUP};
 use super::{digests, indexes};
-use crate::contract::{Applied, BadKey, ChunkSink, ChunkStream, Commit, Load, LoadSpec, Method, RangeCounts};
-use crate::db::records::SCHEMA;
+use crate::contract::{Applied, BadKey, ChunkSink, ChunkStream, Commit, Load, LoadSpec, Loaded, Method, RangeCounts};
 use crate::db::refusals;
-use crate::model::{Error, KeyId, Receipt, Result, Script, Step, quote_ident, short_digest};
+use crate::model::{Error, KeyId, Receipt, Result, Script, Step, quote_ident};
 
 pub struct DuckLoad<'a> {
-    spec: LoadSpec,
+    pub(super) spec: LoadSpec,
     rows: Staging<'a>,
     keys: Option<Staging<'a>>,
+    /// Takes the rows in place of staging, if they are few.
+    pub(super) held: Option<Held>,
     is_resumed: bool,
     _claim: Claim<'a>,
 }
 
 impl<'a> DuckLoad<'a> {
-    pub(super) fn open(target: &'a DuckTarget<'a>, spec: &LoadSpec) -> Result<DuckLoad<'a>> {
+    pub(super) fn open(target: &'a DuckTarget<'a>, spec: &LoadSpec, held: Option<Held>) -> Result<DuckLoad<'a>> {
         let database = target.database;
         let claim = database.loading.claim(identity(&spec.target));
         let claim = claim.ok_or_else(|| refusals::another_loader(&spec.target))?;
         let rows = Staging::for_rows(target, spec);
+        if held.is_some() {
+            return Ok(DuckLoad { spec: spec.clone(), rows, keys: None, held, is_resumed: false, _claim: claim });
+        }
         target.make_room(|memory| memory.grow_for_row_groups(spec.row_bytes, ROW_GROUP))?;
         let is_resumed = database.change_catalog(|connection| {
             let state = State::create(database, connection)?;
@@ -57,7 +62,7 @@ impl<'a> DuckLoad<'a> {
         if rows.is_scratch() {
             rows.create(&database.connect()?)?;
         }
-        Ok(DuckLoad { spec: spec.clone(), rows, keys: None, is_resumed, _claim: claim })
+        Ok(DuckLoad { spec: spec.clone(), rows, keys: None, held, is_resumed, _claim: claim })
     }
 
     /// Puts the staged rows and the mark in place, within the caller's transaction.
@@ -72,7 +77,7 @@ impl<'a> DuckLoad<'a> {
         if !publication.swaps() {
             target.make_room(|memory| memory.grow_for_heavy_parts(self.rows.heavy_parts.load(Ordering::Relaxed)))?;
         }
-        let kept = format!("{}.kept_{}", target.database.schema_sql(SCHEMA), short_digest(&identity(&spec.target)));
+        let kept = target.database.table_sql(&kept_name(&spec.target));
         connection.execute_batch(&match spec.keep_staging {
             true => format!("CREATE OR REPLACE TABLE {kept} AS FROM {}", self.rows.sql),
             false => format!("DROP TABLE IF EXISTS {kept}"),
@@ -85,15 +90,13 @@ impl<'a> DuckLoad<'a> {
         let rows = target.count_rows(connection, &target.database.table_sql(&spec.target))?;
         commit.check_rows(rows, &applied)?;
         target.database.drop_staging(connection, &target.templates, &spec.target)?;
-        let (state, changed_rows) =
-            (State::new(target.database, connection), spec.method == Method::Replace || applied.changed_rows() > 0);
-        state.record_published(
-            spec,
-            &commit.mark.after(&applied),
-            rows.saturating_sub(commit.foreign_rows),
-            &publication.record,
-            changed_rows,
-        )?;
+        let (state, loaded) = (State::new(target.database, connection), Loaded::after(spec, commit, &applied, rows));
+        let is_untouched = spec.method != Method::Replace && applied.changed_rows() == 0;
+        if !(is_untouched
+            && state.published(&spec.target)?.is_some_and(|last| last.loaded.is(spec, &loaded.mark, loaded.rows)))
+        {
+            state.record_published(&[(&spec.target, Published { loaded, record: publication.record.clone() })])?;
+        }
         Ok(applied)
     }
 
@@ -141,13 +144,13 @@ impl<'a> DuckLoad<'a> {
 
 impl ChunkSink for DuckLoad<'_> {
     fn write_chunk(&self, stream: &ChunkStream) -> Result<()> {
-        self.rows.write_chunk(stream)
+        self.held.as_ref().map_or_else(|| self.rows.write_chunk(stream), |held| held.take_chunk(stream))
     }
 }
 
 impl Load for DuckLoad<'_> {
     fn receipts(&self) -> Result<Vec<Receipt>> {
-        self.rows.receipts(&self.rows.target.database.connect()?)
+        if self.is_light() { Ok(Vec::new()) } else { self.rows.receipts(&self.rows.target.database.connect()?) }
     }
 
     fn is_resumed(&self) -> bool {
@@ -163,7 +166,14 @@ impl Load for DuckLoad<'_> {
         })
     }
 
+    fn is_light(&self) -> bool {
+        self.held.is_some()
+    }
+
     fn discard(self) -> Result<()> {
+        if self.is_light() {
+            return Ok(());
+        }
         let target = self.rows.target;
         target
             .database
@@ -225,7 +235,7 @@ impl Load for DuckLoad<'_> {
 
     fn complete(&self, step: Step) -> Result<bool> {
         // DuckDB keeps its statistics as it writes.
-        let Some(kind) = step.index_kind() else { return Ok(false) };
+        let Some(kind) = step.index_kind().filter(|_| !self.is_light()) else { return Ok(false) };
         self.rows.target.build_indexes(&self.spec, |index| indexes::kind_of(index, &self.spec) == kind)
     }
 }

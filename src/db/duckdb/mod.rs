@@ -6,6 +6,7 @@ mod console;
 mod database;
 
 mod digests;
+mod held;
 mod indexes;
 mod load;
 mod mapping;

@@ -18,7 +18,7 @@ use crate::model::{Error, LogicalType, OnFailure, Result, quote_ident, quote_lit
 const RENAME_TABLE: Block = Block("DUCKDB_RENAME_TABLE");
 const TRUNCATE_TABLE: Block = Block("DUCKDB_TRUNCATE_TABLE");
 /// The comment also marks a table as one that decant loaded.
-const COMMENT: &str = "Loaded by decant";
+pub const COMMENT: &str = "Loaded by decant";
 
 pub struct Publication<'a> {
     pub reason: String,
@@ -62,9 +62,7 @@ impl<'a> Publication<'a> {
         let Some(standing) = standing else {
             return Publication::swap(connection, spec, staging, None, wanted);
         };
-        let is_plain = standing
-            .definition
-            .is_as_created(standing.published.as_ref().and_then(|published| published.record.definition.as_deref()));
+        let is_plain = standing.is_plain();
         let mut definition = standing.definition.clone();
         let (mut preparation, mut retyped) = (Vec::new(), Vec::new());
 
@@ -214,7 +212,7 @@ impl<'a> Publication<'a> {
     }
 }
 
-fn comment_statement(table: &str, comment: &str) -> String {
+pub fn comment_statement(table: &str, comment: &str) -> String {
     format!("COMMENT ON TABLE {table} IS {}", quote_literal(comment))
 }
 

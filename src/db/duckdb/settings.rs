@@ -38,6 +38,12 @@ impl Override {
     }
 }
 
+impl Database {
+    pub(super) fn without_thread_pool(&self) -> Result<Held<'_>> {
+        self.no_thread_pool.hold(self, &[("threads", "1".to_owned())])
+    }
+}
+
 impl Drop for Held<'_> {
     fn drop(&mut self) {
         let mut holders = self.0.0.lock();

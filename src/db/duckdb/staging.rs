@@ -39,6 +39,14 @@ pub fn durable_name(table: &TargetName) -> TargetName {
     TargetName { schema: table.schema.clone(), name: format!("_decant_staging_{}", short_digest(&identity(table))) }
 }
 
+/// Where `--keep-staging` leaves the rows.
+pub fn kept_name(table: &TargetName) -> TargetName {
+    TargetName {
+        schema: Some(crate::db::records::SCHEMA.to_owned()),
+        name: format!("kept_{}", short_digest(&identity(table))),
+    }
+}
+
 impl<'a> Staging<'a> {
     pub fn for_rows(target: &'a DuckTarget<'a>, spec: &LoadSpec) -> Staging<'a> {
         let mut staging = Staging::in_scratch(target, spec, "rows", spec.columns.clone());
@@ -134,7 +142,7 @@ impl ChunkSink for Staging<'_> {
     fn write_chunk(&self, stream: &ChunkStream) -> Result<()> {
         let database = self.target.database;
         // If a thread of DuckDB's pool took the statement, this one would spin on a core until it ended.
-        let _own_thread = database.no_thread_pool.hold(database, &[("threads", "1".to_owned())])?;
+        let _own_thread = database.without_thread_pool()?;
         // DuckDB needs a row group's long values in memory all at once. So heavy rows are committed in parts, each
         // closed by a checkpoint. Parts that never get their receipt are removed when the load is next opened.
         let mut rows = 0;

@@ -2,15 +2,24 @@
 //!
 //! Its format is described in `docs/architecture.md`. Rows are keyed by a table's identity.
 
-use duckdb::{Connection, OptionalExt, params};
+use std::collections::{HashMap, HashSet};
+
+use duckdb::types::{TimeUnit, Value};
+use duckdb::{Connection, OptionalExt, Row, params};
 
 use super::catalog::Index;
 use super::database::{Database, identity};
-use crate::contract::{LoadSpec, Loaded, Mark, Notes};
+use crate::contract::{LoadSpec, Loaded, Notes};
 use crate::db::records::{self, SCHEMA, from_json, to_json};
 use crate::model::{Column, Receipt, Result, TargetName};
 
 const FORMAT: i32 = 1;
+/// It takes [`identities`].
+const IS_AMONG: &str = "list_contains(string_split(?, chr(0)), target)";
+
+fn identities(tables: &[&TargetName]) -> String {
+    tables.iter().map(|table| identity(table)).collect::<Vec<_>>().join("\0")
+}
 
 /// Refuses a database that a later release has written to.
 pub fn check_format(database: &Database, connection: &Connection) -> Result<()> {
@@ -20,6 +29,7 @@ pub fn check_format(database: &Database, connection: &Connection) -> Result<()> 
 }
 
 /// The record of a published table.
+#[derive(Clone)]
 pub struct Published {
     pub loaded: Loaded,
     pub record: Record,
@@ -41,23 +51,24 @@ pub struct StagedLoad {
 
 pub struct State<'a> {
     connection: &'a Connection,
+    catalog: &'a str,
     schema: String,
 }
 
 impl<'a> State<'a> {
     /// For a database whose schema is known to exist.
-    pub fn new(database: &Database, connection: &'a Connection) -> State<'a> {
-        State { connection, schema: database.schema_sql(SCHEMA) }
+    pub fn new(database: &'a Database, connection: &'a Connection) -> State<'a> {
+        State { connection, catalog: &database.catalog, schema: database.schema_sql(SCHEMA) }
     }
 
-    pub fn existing(database: &Database, connection: &'a Connection) -> Result<Option<State<'a>>> {
+    pub fn existing(database: &'a Database, connection: &'a Connection) -> Result<Option<State<'a>>> {
         let sql =
             "SELECT count(*) > 0 FROM duckdb_schemas() WHERE database_name = current_database() AND schema_name = ?";
         let exists: bool = connection.query_row(sql, [SCHEMA], |row| row.get(0))?;
         Ok(exists.then(|| State::new(database, connection)))
     }
 
-    pub fn create(database: &Database, connection: &'a Connection) -> Result<State<'a>> {
+    pub fn create(database: &'a Database, connection: &'a Connection) -> Result<State<'a>> {
         if let Some(state) = State::existing(database, connection)? {
             return Ok(state);
         }
@@ -73,46 +84,65 @@ impl<'a> State<'a> {
              CREATE TABLE {schema}.saved (target VARCHAR, definitions VARCHAR);
              CREATE TABLE {schema}.notes (key VARCHAR, value VARCHAR);"
         ))?;
-        Ok(State { connection, schema })
+        Ok(State::new(database, connection))
     }
 
     pub fn published(&self, table: &TargetName) -> Result<Option<Published>> {
-        let sql = format!("SELECT * EXCLUDE (target, loaded_at) FROM {}.tables WHERE target = ?", self.schema);
-        let row: Option<(_, _, _, String, String, _, _)> =
-            self.connection.query_row(&sql, [identity(table)], |row| row.try_into()).optional()?;
-        let Some((origin, fingerprint, rows, columns, mark, definition, comment)) = row else { return Ok(None) };
-        let loaded = Loaded { origin, fingerprint, rows, columns: from_json(&columns)?, mark: from_json(&mark)? };
-        Ok(Some(Published { loaded, record: Record { definition, comment } }))
+        Ok(self.each_published(&[table])?.into_values().next())
     }
 
-    /// Writes nothing if the record stands as it is.
-    pub fn record_published(
-        &self,
-        spec: &LoadSpec,
-        mark: &Mark,
-        rows: u64,
-        record: &Record,
-        changed_rows: bool,
-    ) -> Result<()> {
-        if !changed_rows && self.published(&spec.target)?.is_some_and(|published| published.loaded.is(spec, mark, rows))
-        {
-            return Ok(());
-        }
-        self.delete("tables", &spec.target)?;
-        self.connection.execute(
-            &format!("INSERT INTO {}.tables VALUES (?, ?, ?, ?, ?, ?, ?, ?, now())", self.schema),
-            params![
-                identity(&spec.target),
-                spec.origin,
-                spec.fingerprint,
+    /// By identity.
+    pub fn each_published(&self, tables: &[&TargetName]) -> Result<HashMap<String, Published>> {
+        let mut statement = self
+            .connection
+            .prepare(&format!("SELECT * EXCLUDE loaded_at FROM {}.tables WHERE {IS_AMONG}", self.schema))?;
+        let read = |row: &Row| {
+            let (table, origin, fingerprint, rows, columns, mark, definition, comment): (
+                _,
+                _,
+                _,
+                _,
+                String,
+                String,
+                _,
+                _,
+            ) = row.try_into()?;
+            let loaded = Loaded { origin, fingerprint, rows, columns: from_json(&columns)?, mark: from_json(&mark)? };
+            Ok((table, Published { loaded, record: Record { definition, comment } }))
+        };
+        statement.query_and_then([identities(tables)], read)?.collect()
+    }
+
+    /// The identities of the tables that have a load under way, or indexes that wait to be put back.
+    pub fn unfinished(&self) -> Result<HashSet<String>> {
+        let mut statement = self
+            .connection
+            .prepare(&format!("SELECT target FROM {0}.loads UNION ALL SELECT target FROM {0}.saved", self.schema))?;
+        Ok(statement.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+
+    pub fn record_published(&self, records: &[(&TargetName, Published)]) -> Result<()> {
+        let tables: Vec<_> = records.iter().map(|(table, _)| *table).collect();
+        self.connection
+            .execute(&format!("DELETE FROM {}.tables WHERE {IS_AMONG}", self.schema), [identities(&tables)])?;
+        let mut appender = self.connection.appender_to_catalog_and_db("tables", self.catalog, SCHEMA)?;
+        let now = Value::Timestamp(TimeUnit::Microsecond, jiff::Timestamp::now().as_microsecond());
+        for (table, Published { loaded, record }) in records {
+            let Loaded { origin, fingerprint, rows, columns, mark } = loaded;
+            let Record { definition, comment } = record;
+            appender.append_row(params![
+                identity(table),
+                origin,
+                fingerprint,
                 rows,
-                to_json(&spec.columns),
+                to_json(columns),
                 to_json(mark),
-                record.definition,
-                record.comment
-            ],
-        )?;
-        Ok(())
+                definition,
+                comment,
+                now
+            ])?;
+        }
+        Ok(appender.flush()?)
     }
 
     pub fn staged(&self, table: &TargetName) -> Result<Option<StagedLoad>> {

@@ -9,15 +9,16 @@ use parking_lot::Mutex;
 use super::catalog::TableDefinition;
 use super::database::{Database, identity, schema_of};
 use super::digests::TableDigests;
+use super::held::{self, Held};
 use super::load::DuckLoad;
 use super::publish::Publication;
-use super::settings::{Held, Share};
-use super::staging::{CHUNK_COLUMN, CREATE_SCHEMA, CREATE_TABLE, Staging};
+use super::settings::{self, Share};
+use super::staging::{CHUNK_COLUMN, CREATE_SCHEMA, CREATE_TABLE, Staging, kept_name};
 use super::state::{Published, State};
 use super::{console, screen, types};
 use crate::config::Templates;
 use crate::contract::{
-    Applied, Commit, Comparison, Digests, Existing, Inspection, LoadPlan, LoadSpec, Target, TargetProfile,
+    Applied, Commit, Comparison, Digests, Existing, Inspection, Load, LoadPlan, LoadSpec, Target, TargetProfile,
 };
 use crate::db::records;
 use crate::model::{Cancel, ColumnName, Error, Result, TargetName, quote_ident};
@@ -30,18 +31,36 @@ pub struct DuckTarget<'a> {
     pub(super) database: &'a Database,
     pub(super) templates: Arc<Templates>,
     memory: Mutex<TargetMemory>,
-    /// What `inspect` found, for `plan`. Each look at DuckDB's catalog goes through all of its tables.
-    inspected: Mutex<HashMap<TargetName, Standing>>,
+    /// What `foresee` found, for `inspect`.
+    foreseen: Mutex<HashMap<TargetName, Result<Found>>>,
+    /// What `inspect` found, for `plan` and `open`.
+    inspected: Mutex<HashMap<TargetName, Found>>,
     share: Share<'a>,
     cancel: Cancel,
-    _settings: Held<'a>,
+    _settings: settings::Held<'a>,
+}
+
+#[derive(Clone, Default)]
+struct Found {
+    standing: Option<Standing>,
+    /// An earlier load left staging or saved indexes, or kept its staging on request.
+    is_unfinished: bool,
 }
 
 /// A table that stands in the target.
+#[derive(Clone)]
 pub(super) struct Standing {
     pub definition: TableDefinition,
     /// `None` if decant didn't load it.
     pub published: Option<Published>,
+}
+
+impl Standing {
+    /// Whether it is just as decant created it.
+    pub fn is_plain(&self) -> bool {
+        self.definition
+            .is_as_created(self.published.as_ref().and_then(|published| published.record.definition.as_deref()))
+    }
 }
 
 impl<'a> DuckTarget<'a> {
@@ -64,6 +83,7 @@ impl<'a> DuckTarget<'a> {
             database,
             templates,
             memory: Mutex::new(memory),
+            foreseen: Mutex::default(),
             inspected: Mutex::default(),
             share: Share::take(database, Some(memory.bytes))?,
             cancel: cancel.clone(),
@@ -86,6 +106,40 @@ impl<'a> DuckTarget<'a> {
         let Some(definition) = TableDefinition::find(connection, table)? else { return Ok(None) };
         let published =
             State::existing(self.database, connection)?.map(|state| state.published(table)).transpose()?.flatten();
+        self.recognise(connection, table, definition, published).map(Some)
+    }
+
+    fn find_each(&self, connection: &Connection, tables: &[&TargetName]) -> Result<Vec<Result<Found>>> {
+        let (mut published, unfinished) = match State::existing(self.database, connection)? {
+            Some(state) => (state.each_published(tables)?, state.unfinished()?),
+            None => Default::default(),
+        };
+        let kept: Vec<_> = tables.iter().filter(|_| !published.is_empty()).map(|table| kept_name(table)).collect();
+        let mut definitions = TableDefinition::find_each(connection, &[tables, &Vec::from_iter(&kept)].concat())?;
+        let mut kept = definitions.split_off(tables.len()).into_iter();
+        let found = |(table, definition): (&&TargetName, Result<Option<_>>)| {
+            let (published, is_kept) = (published.remove(&identity(table)), matches!(kept.next(), Some(Ok(Some(_)))));
+            let standing = definition?.map(|definition| self.recognise(connection, table, definition, published));
+            Ok(Found {
+                standing: standing.transpose()?,
+                is_unfinished: is_kept || unfinished.contains(&identity(table)),
+            })
+        };
+        Ok(tables.iter().zip(definitions).map(found).collect())
+    }
+
+    fn held(&self, spec: &LoadSpec) -> Option<Held> {
+        let inspected = self.inspected.lock();
+        Held::for_load(self, spec, inspected.get(&spec.target).filter(|found| !found.is_unfinished)?.standing.as_ref())
+    }
+
+    fn recognise(
+        &self,
+        connection: &Connection,
+        table: &TargetName,
+        definition: TableDefinition,
+        published: Option<Published>,
+    ) -> Result<Standing> {
         // decant leaves a comment on each table. One with none was dropped and made again by someone else, and so
         // was one with another comment, unless all else is as recorded.
         let is_same_table = match (&published, &definition.comment) {
@@ -96,7 +150,7 @@ impl<'a> DuckTarget<'a> {
             }
             _ => false,
         };
-        Ok(Some(Standing { definition, published: published.filter(|_| is_same_table) }))
+        Ok(Standing { definition, published: published.filter(|_| is_same_table) })
     }
 
     pub(super) fn count_rows(&self, connection: &Connection, table: &str) -> Result<u64> {
@@ -125,35 +179,51 @@ impl Target for DuckTarget<'_> {
         Ok(standing.into_iter().chain(saved).map(|index| index.name).collect())
     }
 
+    fn foresee(&self, tables: &[&TargetName]) -> Result<()> {
+        if tables.len() > 1 {
+            let found = self.database.transaction(|connection| self.find_each(connection, tables))?;
+            self.foreseen.lock().extend(tables.iter().map(|table| (*table).clone()).zip(found));
+        }
+        Ok(())
+    }
+
     fn inspect(&self, table: &TargetName) -> Result<Inspection> {
-        self.database.transaction(|connection| {
-            let staged =
-                State::existing(self.database, connection)?.map(|state| state.staged(table)).transpose()?.flatten();
-            self.inspected.lock().remove(table);
-            let existing = self.standing(connection, table)?.map(|standing| {
-                let rows = self.count_rows(connection, &self.database.table_sql(table))?;
-                let loaded = standing.published.as_ref().map(|published| published.loaded.clone());
-                self.inspected.lock().insert(table.clone(), standing);
-                Ok::<_, Error>(Existing { rows, loaded })
-            });
-            Ok(Inspection {
-                existing: existing.transpose()?,
-                staged_columns: staged.map(|staged| staged.columns),
-                locations: Vec::new(),
+        let foreseen = self.foreseen.lock().remove(table);
+        let found = foreseen.unwrap_or_else(|| {
+            self.database.transaction(|connection| self.find_each(connection, &[table])?.remove(0))
+        })?;
+        let existing = found.standing.as_ref().map(|standing| {
+            let rows = self.count_rows(&self.database.connect()?, &self.database.table_sql(table))?;
+            Ok::<_, Error>(Existing {
+                rows,
+                loaded: standing.published.as_ref().map(|published| published.loaded.clone()),
             })
-        })
+        });
+        let staged = found.is_unfinished.then(|| State::new(self.database, &self.database.connect()?).staged(table));
+        let (existing, staged) = (existing.transpose()?, staged.transpose()?.flatten());
+        self.inspected.lock().insert(table.clone(), found);
+        Ok(Inspection { existing, staged_columns: staged.map(|staged| staged.columns), locations: Vec::new() })
     }
 
     fn plan(&self, spec: &LoadSpec) -> Result<LoadPlan> {
         check_names(spec)?;
-        let staging = Staging::for_rows(self, spec);
-        let standing = self.inspected.lock().remove(&spec.target);
-        let publication = Publication::for_table(&self.database.connect()?, spec, &staging, standing, false)?;
-        let mut reasons = vec![publication.reason.clone()];
-        if schema_of(&spec.target).eq_ignore_ascii_case(&self.database.catalog) {
-            let name = self.database.table_sql(&spec.target);
-            reasons.push(format!("the file has its schema's name, so queries must write {name} in full"));
+        let name = self.database.table_sql(&spec.target);
+        let is_ambiguous = schema_of(&spec.target).eq_ignore_ascii_case(&self.database.catalog);
+        let warning =
+            is_ambiguous.then(|| format!("the file has its schema's name, so queries must write {name} in full"));
+        let reasons = |reason: String| [reason].into_iter().chain(warning).collect();
+        if let Some(held) = self.held(spec) {
+            let reasons = reasons("publish: in one statement, as the table is small".to_owned());
+            return Ok(LoadPlan {
+                reasons,
+                sql: vec![held.statement(&name, "decant_chunk(0)")],
+                needs_only_rows: false,
+            });
         }
+        let staging = Staging::for_rows(self, spec);
+        let standing = self.inspected.lock().get(&spec.target).and_then(|found| found.standing.clone());
+        let publication = Publication::for_table(&self.database.connect()?, spec, &staging, standing, false)?;
+        let reasons = reasons(publication.reason.clone());
         let sql = staging.create_statements().into_iter().chain([staging.insert_statement("decant_chunk(0)", 0)]);
         let sql = sql.chain(publication.statements()).collect();
         Ok(LoadPlan { reasons, sql, needs_only_rows: publication.needs_only_rows })
@@ -180,13 +250,22 @@ impl Target for DuckTarget<'_> {
     }
 
     fn open(&self, spec: &LoadSpec) -> Result<DuckLoad<'_>> {
-        DuckLoad::open(self, spec)
+        DuckLoad::open(self, spec, self.held(spec))
     }
 
     fn publish(&self, loads: &[(&DuckLoad<'_>, &Commit)]) -> Result<Vec<Applied>> {
+        let held: Vec<_> =
+            loads.iter().filter_map(|(load, commit)| Some((load.held.as_ref()?, &load.spec, *commit))).collect();
+        // Handing so little to DuckDB's pool takes longer than doing it.
+        let _own_thread = (held.len() == loads.len()).then(|| self.database.without_thread_pool()).transpose()?;
         let publish = |screens| loop {
             let each = |connection: &Connection| {
-                loads.iter().map(|(load, commit)| load.publish(connection, commit, screens)).collect()
+                let mut stored = held::publish(self, connection, &held)?.into_iter();
+                let publish = |&(load, commit): &(&DuckLoad, &Commit)| match load.is_light() {
+                    true => Ok(stored.next().unwrap_or_default()),
+                    false => load.publish(connection, commit, screens),
+                };
+                loads.iter().map(publish).collect()
             };
             let published = self.database.change_catalog(each);
             if !loads.iter().any(|(load, _)| load.must_start_over()) {

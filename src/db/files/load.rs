@@ -15,9 +15,9 @@ use super::manifest::{self, DataFile, Field, Manifest};
 use super::places::{self, Places, at, read_json, write_json};
 use super::target::FilesTarget;
 use super::{delimited, parquet};
-use crate::contract::{Applied, ChunkSink, ChunkStream, Commit, Load, LoadSpec, Loaded};
+use crate::contract::{Applied, ChunkSink, ChunkStream, Commit, Load, LoadSpec, Loaded, Mark};
 use crate::db::refusals;
-use crate::model::{Column, FileForm, FileFormat, Receipt, Result, Step};
+use crate::model::{Column, CopyOptions, FileForm, FileFormat, Receipt, Result, Step};
 
 /// What a staging folder holds.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -61,7 +61,7 @@ impl<'a> FilesLoad<'a> {
         let load = FilesLoad { target, spec: spec.clone(), places, chunks: Mutex::default(), is_resumed, lock };
         if !is_resumed {
             load.clear()?;
-            fs::create_dir(&staging).map_err(at(&staging))?;
+            load.places.create_like_table(&staging)?;
             write_json(&staging.join("load.json"), &begun)?;
         }
         for name in places::names_in(&staging)?.iter().filter(|name| name.ends_with(".receipt")) {
@@ -106,7 +106,7 @@ impl<'a> FilesLoad<'a> {
     pub(super) fn publish(&self, commit: &Commit) -> Result<Applied> {
         let (spec, next, table) = (&self.spec, self.places.next(), &self.places.table);
         places::remove_folder(&next)?;
-        fs::create_dir(&next).map_err(at(&next))?;
+        self.places.create_like_table(&next)?;
         let name = |number: usize| format!("part-{number:05}.{:?}", spec.files.format).to_lowercase();
         let mut files = Vec::new();
         for (id, Staged { receipt, bytes }) in self.chunks.lock().iter().filter(|(_, staged)| staged.receipt.rows > 0) {
@@ -128,6 +128,9 @@ impl<'a> FilesLoad<'a> {
             ty: column.ty.to_string(),
             nullable: column.may_be_null(),
         };
+        // Whoever gets the files gets the manifest, and the filter is none of their business.
+        let loaded = Loaded::after(spec, commit, &applied, applied.inserted);
+        let mark = Mark { selection: CopyOptions::default().selection(), ..loaded.mark };
         let manifest = Manifest {
             manifest_version: manifest::VERSION,
             table: spec.target.to_string(),
@@ -135,7 +138,7 @@ impl<'a> FilesLoad<'a> {
             form: spec.files.clone(),
             columns: spec.columns.iter().map(field).collect(),
             files,
-            decant: Loaded::after(spec, commit, &applied, applied.inserted),
+            decant: Loaded { mark, ..loaded },
         };
         manifest.write(&next)?;
         places::sync_folder(&next)?;

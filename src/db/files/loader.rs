@@ -6,7 +6,7 @@ use std::path::Path;
 use super::manifest::{self, Manifest};
 use super::places::{Places, at};
 use crate::config::{Tagged, read_text};
-use crate::model::{Cancel, Error, Loader, Result, TargetName, quote_ident};
+use crate::model::{Cancel, Error, Loader, Result, TargetName, may_hold_password, quote_ident};
 use crate::program::{self, Program};
 
 /// Where it stands, a line is written, or a command is run, for each file.
@@ -15,7 +15,10 @@ const TAGS: [&str; 8] = [FILE, "FOLDER", "MANIFEST", "CONTROL_FILE", "TABLE", "C
 const MAX_TEMPLATE_BYTES: u64 = 1 << 20;
 
 fn parse_each<'a>(texts: impl Iterator<Item = &'a str>) -> Result<Vec<Tagged>> {
-    texts.map(|text| Tagged::parse(text, &TAGS)).collect()
+    let hidden = |_| Error::usage("a connection string has a % before capital letters").with_hint("write %% for each");
+    let parse =
+        |text| Tagged::parse(text, &TAGS).map_err(|error| if may_hold_password(text) { hidden(error) } else { error });
+    texts.map(parse).collect()
 }
 
 fn control_lines(loader: &Loader) -> Result<Option<Vec<Tagged>>> {
@@ -39,13 +42,15 @@ pub fn check_loader(loader: &Loader) -> Result<()> {
 /// Refuses what could end a line or a string in a control file, and so be read as a command.
 pub fn check_names<'a>(root: &Path, mut names: impl Iterator<Item = &'a String>) -> Result<()> {
     let is_odd = |c: char| c.is_control() || "'\"\\`".contains(c);
-    let problem = match names.find(|name| name.contains(is_odd)) {
+    let problem = match names.find(|name| name.contains(is_odd) || name.contains("$(") || name.contains("${")) {
         Some(name) => format!("the name {name:?}"),
         None if root.to_string_lossy().contains(is_odd) => "the target's folder".to_owned(),
         None => return Ok(()),
     };
-    Err(Error::refused(format!("{problem} holds a quote, a backslash or a line break, which a loader could misread"))
-        .with_hint("copy to another name, or copy a view that renames the column"))
+    Err(Error::refused(format!(
+        "{problem} holds a quote, a backslash, a line break or $(, which a loader could misread"
+    ))
+    .with_hint("copy to another name, or copy a view that renames the column"))
 }
 
 pub struct Delivery<'a> {

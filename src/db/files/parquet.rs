@@ -66,16 +66,16 @@ pub fn write(
         },
     );
     for Column { name, ty, distribution, .. } in columns {
-    let path = || ColumnPath::new(vec![name.clone()]);
-    if distribution.is_some_and(|known| known.distinct_values > MOST_DICTIONARY_VALUES) {
-        properties = properties.set_column_dictionary_enabled(path(), false);
+        let path = || ColumnPath::new(vec![name.clone()]);
+        if distribution.is_some_and(|known| known.distinct_values > MOST_DICTIONARY_VALUES) {
+            properties = properties.set_column_dictionary_enabled(path(), false);
+        }
+        // The least and greatest of scattered texts are slow to find, and let a reader skip nothing.
+        if *ty == LogicalType::Text && distribution.is_some_and(|known| !known.may_have_runs) {
+            properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::None);
+        }
     }
-    // The least and greatest of scattered texts are slow to find, and let a reader skip nothing.
-    if *ty == LogicalType::Text && distribution.is_some_and(|known| !known.may_have_runs) {
-        properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::None);
-    }
-}
-let mut writer = ArrowWriter::try_new(file, schema.clone(), Some(properties.build())).map_err(failed)?;
+    let mut writer = ArrowWriter::try_new(file, schema.clone(), Some(properties.build())).map_err(failed)?;
     for batch in batches {
         let arrays =
             batch?.columns().iter().zip(schema.fields()).map(|(array, to)| convert(array, to.data_type())).collect();

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -40,6 +41,15 @@ impl Places {
     /// The folder that is put together and then exchanged with the table's.
     pub fn next(&self) -> PathBuf {
         self.own.join("next")
+    }
+
+    /// Makes a folder that is open to just those that the table's is.
+    pub fn create_like_table(&self, folder: &Path) -> Result<()> {
+        fs::create_dir(folder).map_err(at(folder))?;
+        let Some(table) = if_present(self.table.metadata(), &self.table)? else { return Ok(()) };
+        chown(folder, None, Some(table.gid()))
+            .and_then(|()| fs::set_permissions(folder, table.permissions()))
+            .map_err(at(folder))
     }
 }
 

@@ -29,6 +29,10 @@ impl FilesTarget<'_> {
     pub(super) fn published(&self, table: &TargetName) -> Result<Option<Manifest>> {
         let folder = Places::of(self.root, table).table;
         records::check_schema(&folder.file_name().unwrap_or_default().to_string_lossy())?;
+        if folder.is_symlink() {
+            return Err(Error::refused(format!("{} is a link, which a load would replace", folder.display()))
+                .with_hint("name the folder that holds the real one"));
+        }
         let manifest = Manifest::read(&folder)?;
         let is_named = |name: &String| {
             manifest.iter().any(|known| name == manifest::NAME || known.files.iter().any(|file| file.name == *name))

@@ -2,9 +2,10 @@
 
 use std::pin::pin;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow_buffer::Buffer;
+use futures_util::future::try_join_all;
 use tokio::runtime::Runtime;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Row, SimpleQueryMessage};
@@ -32,6 +33,7 @@ pub struct Session {
     abandoned: bool,
     /// Its transaction was ended by [`end`](Self::end).
     has_ended: bool,
+    quickest_call: Duration,
 }
 
 impl Session {
@@ -62,6 +64,7 @@ impl Session {
             cancel: cancel.clone(),
             abandoned: false,
             has_ended: false,
+            quickest_call: Duration::MAX,
         })
     }
 
@@ -108,7 +111,16 @@ impl Session {
 
     /// Begins a transaction that may write, and runs `then` in it.
     pub fn begin_writing(&mut self, then: &str) -> Result<()> {
-        let sql = self.opening("READ COMMITTED", &format!("{then}; SELECT pg_backend_pid()"));
+        self.begin_identified("READ COMMITTED", then)
+    }
+
+    /// Like [`begin`](Self::begin), where `then` gives it its snapshot.
+    pub fn begin_reading(&mut self, then: &str) -> Result<()> {
+        self.begin_identified("REPEATABLE READ READ ONLY", then)
+    }
+
+    fn begin_identified(&mut self, mode: &str, then: &str) -> Result<()> {
+        let sql = self.opening(mode, &format!("{then}; SELECT pg_backend_pid()"));
         let messages = self.messages(&sql)?;
         self.backend = messages.iter().rev().find_map(|message| match message {
             SimpleQueryMessage::Row(row) => row.get(0)?.parse().ok(),
@@ -122,10 +134,13 @@ impl Session {
         self.execute(how).inspect(|()| self.has_ended = true)
     }
 
-    /// Learns the backend's process id, which tells a slow query from a stalled connection. This takes the snapshot.
-    pub fn identify_backend(&mut self) -> Result<()> {
-        self.backend = Some(self.query_one("SELECT pg_backend_pid()", &[])?.get(0));
-        Ok(())
+    /// The backend's process id tells a slow query from a stalled connection.
+    pub fn set_backend(&mut self, id: i32) {
+        self.backend = Some(id);
+    }
+
+    pub fn quickest_call(&self) -> Duration {
+        self.quickest_call
     }
 
     /// Runs `work` with a search path under which the server writes every name with its schema.
@@ -178,6 +193,13 @@ impl Session {
         self.run(None, async |link| Ok(link.client.query_typed(sql, parameters).await?))
     }
 
+    /// Sends all before it waits for any.
+    pub fn query_each<const N: usize>(&mut self, queries: [&str; N], parameters: Parameters) -> Result<[Vec<Row>; N]> {
+        let all =
+            async |link: &Link| Ok(try_join_all(queries.map(|sql| link.client.query_typed(sql, parameters))).await?);
+        Ok(self.run(None, all)?.try_into().expect("an answer for each"))
+    }
+
     pub fn query_one(&mut self, sql: &str, parameters: Parameters) -> Result<Row> {
         self.run(None, async |link| Ok(link.client.query_typed_one(sql, parameters).await?))
     }
@@ -225,12 +247,14 @@ impl Session {
     }
 
     fn run<T>(&mut self, cancel: Option<&Cancel>, work: impl AsyncFnOnce(&Link) -> Result<T>) -> Result<T> {
+        let started = Instant::now();
         let result = self.runtime().block_on(async {
             let watched = async {
                 tokio::select! { biased; result = work(&self.link) => result, error = self.stall() => Err(error) }
             };
             until_cancelled(watched, cancel.unwrap_or(&self.cancel)).await
         });
+        self.quickest_call = self.quickest_call.min(started.elapsed());
         self.abandoned = result.as_ref().is_err_and(|error| error.sqlstate().is_none());
         result
     }

@@ -40,7 +40,9 @@ pub fn float<F: Copy + Display + LowerExp + Into<f64>>(out: &mut Vec<u8>, value:
     let wide: f64 = value.into();
     let written = match wide.abs() {
         size if size.is_infinite() => write!(out, "{}Infinity", if wide < 0.0 { "-" } else { "" }),
-        size if size == 0.0 || size.is_nan() || (plain.start.into()..plain.end.into()).contains(&size) => write!(out, "{value}"),
+        size if size == 0.0 || size.is_nan() || (plain.start.into()..plain.end.into()).contains(&size) => {
+            write!(out, "{value}")
+        }
         _ => {
             let text = format!("{value:e}");
             let (digits, exponent) = text.split_once('e').unwrap_or_default();

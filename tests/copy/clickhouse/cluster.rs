@@ -48,3 +48,17 @@ fn a_node_that_is_lost_fails_the_load_and_the_next_run_finishes_it() {
     both.assert_same("SELECT count(*), sum(id), sum(v) FROM t");
     assert_eq!(both.store.leftovers(), [""; 0]);
 }
+
+#[test]
+fn a_renamed_table_keeps_its_rows_an_emptied_shard_is_refilled_and_an_altered_table_is_refused() {
+    let both = Both::on(ClickHouse::shared(), Scene::new(&numbers(100)), true);
+    both.copy(&[]).succeeds();
+    [0, 1].into_iter().for_each(|node| drop(both.store.rows_on(node, "RENAME TABLE t TO backup")));
+    both.copy(&[]).succeeds();
+    assert_eq!(both.store.rows("SELECT count() FROM backup"), ["100"]);
+    both.store.rows_on(1, &format!("DROP DATABASE {} SYNC", both.store.name));
+    both.copy(&[]).succeeds();
+    both.assert_same("SELECT * FROM t");
+    both.store.rows("ALTER TABLE t ADD COLUMN mine String");
+    both.copy(&[]).ends(1, &["was altered"]);
+}

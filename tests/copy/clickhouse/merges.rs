@@ -132,3 +132,15 @@ fn a_plain_select_sees_old_rows_or_new_ones_through_merges_and_reloads() {
         },
     );
 }
+
+#[test]
+fn two_instants_that_print_alike_are_told_apart() {
+    let both = Both::new(
+        "CREATE TABLE t (id int PRIMARY KEY, at timestamptz); INSERT INTO t VALUES (1, '2024-10-27 00:30+00')",
+    );
+    both.store.rows("CREATE TABLE t (id Int32, at DateTime64(6, 'Europe/Berlin')) ENGINE = MergeTree ORDER BY id");
+    both.copy(&["--deletes", "keep"]).succeeds();
+    both.source.sql("UPDATE t SET at = at + '1 h'");
+    assert!(both.copy(&["--deletes", "keep", "--mode", "full"]).merged().ends_with("+0 ~1 -0"));
+    both.verify(&[]).succeeds();
+}

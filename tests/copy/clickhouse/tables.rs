@@ -45,7 +45,7 @@ fn a_users_table_keeps_its_definition_and_takes_only_values_that_fit() {
          INSERT INTO t VALUES (1, 'a', '2020-01-01 10:00', 1.5), (2, 'b', '2021-06-01', 2)",
     );
     both.store.rows(
-        "CREATE TABLE t (note String DEFAULT 'none', price Decimal(5, 1), at DateTime('Asia/Tokyo'), \
+        "CREATE TABLE t (note String DEFAULT concat('no', 'ne'), price Decimal(5, 1), at DateTime('Asia/Tokyo'), \
          word LowCardinality(String), id UInt8 CODEC(ZSTD), twice UInt16 MATERIALIZED id * 2, \
          PROJECTION by_word (SELECT * ORDER BY word)) ENGINE = MergeTree ORDER BY word COMMENT 'mine'",
     );
@@ -77,6 +77,8 @@ fn rows_and_columns_that_are_not_decants_are_refused() {
     let both = Both::new(&numbers(3));
     both.store.rows("CREATE TABLE t (id Int32, v DateTime) ENGINE = MergeTree ORDER BY id");
     both.copy(&[]).ends(1, &["has column \"v\" as DateTime, which can't take integer"]);
+    both.store.rows("CREATE OR REPLACE TABLE t (id Int32, v Int32 TTL toDate(id) + 1) ENGINE = MergeTree ORDER BY id");
+    both.copy(&[]).ends(1, &["has a TTL"]);
     both.store
         .rows("CREATE OR REPLACE TABLE t (v Nullable(Int32), id Int32) ENGINE = MergeTree ORDER BY id AS SELECT 1, 1");
     both.copy(&[]).ends(1, &["1 row(s) that decant did not load"]);
@@ -109,11 +111,12 @@ fn a_plan_copies_runs_sql_and_keeps_its_parameters_text() {
         [tasks.total]
         sql = """CREATE TABLE IF NOT EXISTS total (rows UInt64, word String) ENGINE = Memory; -- one; two
                  INSERT INTO total SELECT count(), @DAC_WORD FROM t;"""
-        reads = ["t"]
+        reads = ["{}.t"]
         writes = ["total"]
         heuristics.task = "any""#,
         both.source.url(),
-        both.store.url()
+        both.store.url(),
+        both.store.name
     );
     std::fs::write(both.source.path("decant.toml"), toml).unwrap();
     assert!(!both.source.decant(&["check"]).run().succeeds().stdout.contains(PASSWORD));

@@ -10,6 +10,8 @@ pub const HEADER: &[u8; 19] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 pub const TRAILER: [u8; 2] = [0xff, 0xff];
 /// Rows are converted in groups that fit the processor's fastest cache.
 const GROUP_BYTES: usize = 16 << 10;
+/// But each column has a cost of its own for each group.
+const GROUP_BYTES_PER_COLUMN: usize = 512;
 const GROUP_ROWS: usize = 128;
 /// A row is at most 1 GB in PostgreSQL. This keeps offsets within 32 bits whatever is sent.
 const MAX_PENDING_BYTES: usize = 3 << 29;
@@ -19,19 +21,21 @@ pub struct CopyDecoder<'b, 'a> {
     builder: &'b mut BatchBuilder<'a>,
     pending: Vec<u8>,
     grid: Grid,
+    group_bytes: usize,
     past_header: bool,
 }
 
 impl<'b, 'a> CopyDecoder<'b, 'a> {
     pub fn new(builder: &'b mut BatchBuilder<'a>) -> Self {
         let grid = Grid::new(builder.width(), GROUP_ROWS);
-        CopyDecoder { builder, pending: Vec::new(), grid, past_header: false }
+        let group_bytes = GROUP_BYTES.max(builder.width() * GROUP_BYTES_PER_COLUMN);
+        CopyDecoder { builder, group_bytes, pending: Vec::new(), grid, past_header: false }
     }
 
     #[inline]
     pub fn feed(&mut self, bytes: &[u8]) -> Result<()> {
         self.pending.extend_from_slice(bytes);
-        if self.pending.len() >= GROUP_BYTES { self.convert_whole_rows() } else { Ok(()) }
+        if self.pending.len() >= self.group_bytes { self.convert_whole_rows() } else { Ok(()) }
     }
 
     /// Fails unless the stream ended with its trailer.

@@ -7,15 +7,18 @@ mod batch;
 mod cells;
 mod column;
 mod copy;
+mod jsonb;
 mod numeric;
 mod page;
 mod rows;
 #[cfg(test)]
 mod tests;
+mod unpack;
 
 pub use batch::BatchBuilder;
 pub use copy::{CopyDecoder, HEADER as COPY_HEADER, TRAILER as COPY_TRAILER};
 pub use page::{Layout, PageDecoder, StoredColumn};
+pub use unpack::Packing;
 
 use crate::model::{Column, ColumnName, Error, LogicalType};
 

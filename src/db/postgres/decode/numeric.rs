@@ -123,10 +123,9 @@ pub fn send_stored(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
     let header = u16::from_le_bytes(*bytes.first_chunk().ok_or(Fault::Malformed)?);
     let (sign, weight, scale, digits) = match header >> 14 {
         0b11 => (header, 0, 0, &[][..]),
-        form => {
+        _ => {
             let Parts { negative, weight, digits } = stored_parts(bytes)?;
-            let scale = if form == 0b10 { header >> 7 & 0x3f } else { header & 0x3fff };
-            (u16::from(negative) << 14, weight as u16, scale, digits)
+            (u16::from(negative) << 14, weight as u16, display_scale(header), digits)
         }
     };
     let words = [0, 0, (digits.len() / 2) as u16, weight, sign, scale].map(u16::to_be_bytes);
@@ -135,6 +134,28 @@ pub fn send_stored(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
     out.extend_from_slice(&head);
     digits.as_chunks().0.iter().for_each(|&[low, high]| out.extend_from_slice(&[high, low]));
     Ok(())
+}
+
+#[inline(always)]
+fn display_scale(header: u16) -> u16 {
+    if header >> 14 == 0b10 { header >> 7 & 0x3f } else { header & 0x3fff }
+}
+
+/// Appends a stored value's text, unless it is special.
+pub fn print_stored(bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let Parts { negative, weight, digits } = stored_parts(bytes).ok()?;
+    let scale = usize::from(display_scale(u16::from_le_bytes(*bytes.first_chunk()?)));
+    let group = |place: i32| {
+        let digit = digits.as_chunks().0.get(place as usize).map_or(0, |digit| u16::from_le_bytes(*digit));
+        [1000, 100, 10, 1].map(|power| b'0' + (digit / power % 10) as u8)
+    };
+    out.extend(negative.then_some(b'-'));
+    let first = if weight < 0 { *b"0000" } else { group(0) };
+    out.extend_from_slice(&first[first[..3].iter().take_while(|digit| **digit == b'0').count()..]);
+    out.extend((1..=weight).flat_map(group));
+    out.extend((scale > 0).then_some(b'.'));
+    out.extend((weight + 1..).flat_map(group).take(scale));
+    Some(())
 }
 
 fn special(sign: u16) -> Fault {

@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use super::batch::BatchBuilder;
 use super::cells::{Cell, Grid, Stored};
+use super::jsonb::MOST_TEXT_BYTES;
 use super::malformed;
+use super::unpack::{Packing, decompress};
 use crate::model::{Error, Result};
 
 const PAGE_BYTES: usize = 8192;
@@ -33,6 +35,7 @@ pub struct StoredColumn {
     pub output: Option<usize>,
     /// What tuples from before it was added hold, in the form that COPY sends. `None` is NULL.
     pub missing: Option<Vec<u8>>,
+    pub packing: Option<Packing>,
 }
 
 /// A relation's attributes, up to the last that is wanted.
@@ -78,12 +81,25 @@ pub struct PageDecoder<'b, 'a> {
     tuples: Vec<Tuple>,
     /// It has a spare column, for attributes that are only stepped over.
     grid: Grid,
+    /// The wanted values that are compressed, as their attribute and their tuple, in order.
+    compressed: Vec<(usize, usize)>,
+    /// The page's tuples, and after them the values that had to be unpacked.
+    unpacked: Vec<u8>,
 }
 
 impl<'b, 'a> PageDecoder<'b, 'a> {
     pub fn new(builder: &'b mut BatchBuilder<'a>, layout: &'b Layout, blocks: Range<u64>) -> Self {
         let grid = Grid::new(builder.width() + 1, MAX_TUPLES);
-        PageDecoder { builder, layout, ahead: blocks, left_for_copy: Vec::new(), tuples: Vec::new(), grid }
+        PageDecoder {
+            builder,
+            layout,
+            ahead: blocks,
+            left_for_copy: Vec::new(),
+            tuples: Vec::new(),
+            grid,
+            compressed: Vec::new(),
+            unpacked: Vec::new(),
+        }
     }
 
     pub fn feed(&mut self, record: &[u8]) -> Result<()> {
@@ -99,6 +115,12 @@ impl<'b, 'a> PageDecoder<'b, 'a> {
             if !self.locate_values(data).ok_or_else(broken)? {
                 return Ok(());
             }
+            let is_packed =
+                !self.compressed.is_empty() || self.layout.columns.iter().any(|column| column.packing.is_some());
+            if is_packed && self.unpack(data).is_none() {
+                return Ok(());
+            }
+            let data = if is_packed { &self.unpacked } else { data };
             self.builder.append::<Stored>(data, &self.grid, self.tuples.len(), &self.layout.missing)?;
         }
         if block > self.ahead.start {
@@ -144,19 +166,29 @@ impl<'b, 'a> PageDecoder<'b, 'a> {
         (self.tuples.len() <= MAX_TUPLES).then_some(data)
     }
 
-    /// Fills the grid, an attribute at a time across all tuples. `false` if a wanted value is compressed or external.
+    /// Fills the grid, an attribute at a time across all tuples. `false` if a wanted value is external.
     fn locate_values(&mut self, data: &[u8]) -> Option<bool> {
         let spare = self.builder.width();
+        self.compressed.clear();
         for (index, column) in self.layout.columns.iter().enumerate() {
             if index % 32 == 0 {
                 self.tuples.iter_mut().for_each(|tuple| tuple.present = presence(tuple, data, index));
             }
             let (bit, slack) = (1 << (index % 32), column.alignment - 1);
             let cells = self.grid.column_mut(column.output.unwrap_or(spare));
+            let mut has_external = false;
+            let note = |tuple, form| match form {
+                _ if column.output.is_none() => {}
+                Form::Compressed => self.compressed.push((index, tuple)),
+                Form::External => has_external = true,
+                Form::Plain => {}
+            };
             match column.length {
                 Some(length) => step_fixed(&mut self.tuples, cells, bit, slack, length),
-                None if step_varying(&mut self.tuples, cells, bit, slack, data)? || column.output.is_none() => {}
-                None => return Some(false),
+                None => step_varying(&mut self.tuples, cells, bit, slack, data, note)?,
+            }
+            if has_external {
+                return Some(false);
             }
             if column.missing.is_some() {
                 let older = self.tuples.iter().zip(cells).filter(|(tuple, _)| usize::from(tuple.attributes) <= index);
@@ -165,6 +197,29 @@ impl<'b, 'a> PageDecoder<'b, 'a> {
         }
         // Cursors only advance, so this puts every cell within its tuple.
         self.tuples.iter().all(|tuple| tuple.cursor <= tuple.end.into()).then_some(true)
+    }
+
+    /// Points the cells of packed and compressed values to their plain forms. `None` leaves the page to the server.
+    fn unpack(&mut self, data: &[u8]) -> Option<()> {
+        let (out, mut compressed, mut raw) = (&mut self.unpacked, self.compressed.iter().peekable(), Vec::new());
+        data.clone_into(out);
+        for (index, StoredColumn { output, packing, .. }) in self.layout.columns.iter().enumerate() {
+            let is_due = packing.is_some() || compressed.peek().is_some_and(|(own, _)| *own == index);
+            let Some(output) = output.filter(|_| is_due) else { continue };
+            for (tuple, cell) in self.grid.column_mut(output)[..self.tuples.len()].iter_mut().enumerate() {
+                let is_compressed = compressed.next_if_eq(&&(index, tuple)).is_some();
+                let (stored, start) = (cell.bytes(data), out.len());
+                let stored = if is_compressed { decompress(stored, &mut raw).map(|()| &raw)? } else { stored };
+                match packing {
+                    Some(packing) if !cell.is_null() => packing.unpack(stored, out)?,
+                    None if is_compressed => out.extend_from_slice(stored),
+                    _ => continue,
+                }
+                *cell = (out.len() <= MOST_TEXT_BYTES)
+                    .then(|| Cell { start: start as u32, length: (out.len() - start) as u32 })?;
+            }
+        }
+        Some(())
     }
 }
 
@@ -186,33 +241,46 @@ fn step_fixed(tuples: &mut [Tuple], cells: &mut [Cell], bit: u32, slack: u32, le
     }
 }
 
-/// Returns whether every value is plain, or `None` if a header is impossible.
-fn step_varying(tuples: &mut [Tuple], cells: &mut [Cell], bit: u32, slack: u32, data: &[u8]) -> Option<bool> {
-    let mut all_plain = true;
-    for (tuple, cell) in tuples.iter_mut().zip(cells) {
+#[derive(Clone, Copy)]
+enum Form {
+    Plain,
+    Compressed,
+    External,
+}
+
+/// Tells `note` the form of each long value. `None` if a header is impossible.
+fn step_varying(
+    tuples: &mut [Tuple],
+    cells: &mut [Cell],
+    bit: u32,
+    slack: u32,
+    data: &[u8],
+    mut note: impl FnMut(usize, Form),
+) -> Option<()> {
+    for (place, (tuple, cell)) in tuples.iter_mut().zip(cells).enumerate() {
         let first = data.get(tuple.cursor as usize).map_or(0, |&byte| u32::from(byte));
         let mut value = Cell { start: tuple.cursor + 1, length: (first >> 1).wrapping_sub(1) };
         // An odd first byte is a short header, which is never padded. Anything else is rare.
         if (tuple.present & bit != 0) & ((first & 1 == 0) | (first == EXTERNAL)) {
-            let plain;
-            (value, plain) = long_value(data, tuple.cursor, first, slack)?;
-            all_plain &= plain;
+            let form;
+            (value, form) = long_value(data, tuple.cursor, first, slack)?;
+            note(place, form);
         }
         step(tuple, cell, bit, value);
     }
-    Some(all_plain)
+    Some(())
 }
 
-/// A value with a four-byte header or a TOAST pointer, and whether it is neither compressed nor external.
+/// A value with a four-byte header or a TOAST pointer.
 #[inline(always)]
-fn long_value(data: &[u8], cursor: u32, first: u32, slack: u32) -> Option<(Cell, bool)> {
+fn long_value(data: &[u8], cursor: u32, first: u32, slack: u32) -> Option<(Cell, Form)> {
     if first == EXTERNAL {
-        return Some((Cell { start: cursor, length: EXTERNAL_BYTES }, false));
+        return Some((Cell { start: cursor, length: EXTERNAL_BYTES }, Form::External));
     }
     let start = (cursor + slack) & !slack;
     let header = u32::from_le_bytes(*data.get(start as usize..)?.first_chunk()?);
     let length = (header >> 2).checked_sub(4).filter(|length| *length < PAGE_BYTES as u32)?;
-    Some((Cell { start: start + 4, length }, header & 3 == 0))
+    Some((Cell { start: start + 4, length }, if header & 3 == 0 { Form::Plain } else { Form::Compressed }))
 }
 
 #[inline(always)]

@@ -13,7 +13,7 @@ use crate::model::LogicalType;
 
 /// How a value that a page stores differs from the one that is sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Shape {
+pub(super) enum Shape {
     Same,
     Padded,
     Bits16,
@@ -29,18 +29,24 @@ pub struct RowBuilder {
     bytes: Vec<u8>,
 }
 
-impl RowBuilder {
-    pub fn new(decodings: &[Decoding]) -> RowBuilder {
+impl Shape {
+    pub fn of(ty: &LogicalType, text: TextForm) -> Shape {
         use LogicalType::*;
-        let shape = |decoding: &Decoding| match decoding.column.ty {
-            _ if decoding.text == TextForm::Padded => Shape::Padded,
+        match ty {
+            _ if text == TextForm::Padded => Shape::Padded,
             Int16 => Shape::Bits16,
             Int32 | Float32 | Date => Shape::Bits32,
             Int64 | Float64 | Time | Timestamp | TimestampTz => Shape::Bits64,
             Decimal { .. } => Shape::Numeric,
             Interval => Shape::Interval,
             _ => Shape::Same,
-        };
+        }
+    }
+}
+
+impl RowBuilder {
+    pub fn new(decodings: &[Decoding]) -> RowBuilder {
+        let shape = |decoding: &Decoding| Shape::of(&decoding.column.ty, decoding.text);
         RowBuilder { shapes: decodings.iter().map(shape).collect(), ends: vec![0], bytes: Vec::new() }
     }
 
@@ -91,7 +97,7 @@ impl RowBuilder {
 }
 
 #[inline(always)]
-fn send<F: Format>(out: &mut Vec<u8>, shape: Shape, data: &[u8], cell: Cell) -> Result<(), Fault> {
+pub(super) fn send<F: Format>(out: &mut Vec<u8>, shape: Shape, data: &[u8], cell: Cell) -> Result<(), Fault> {
     let (from, value) = (&data[cell.start as usize..], cell.bytes(data));
     match shape {
         Shape::Padded => as_it_is(out, from, unpadded_length(value)),

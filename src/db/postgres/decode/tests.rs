@@ -62,7 +62,8 @@ fn page() -> Vec<u8> {
 }
 
 fn decode_page(record: &[u8]) -> Result<(Vec<RecordBatch>, Vec<std::ops::Range<u64>>)> {
-    let stored = |(output, length)| StoredColumn { length, alignment: 4, output: Some(output), missing: None };
+    let stored =
+        |(output, length)| StoredColumn { length, alignment: 4, output: Some(output), missing: None, packing: None };
     let layout = Layout::new([Some(4), None, None].into_iter().enumerate().map(stored).collect());
     let mut left = Vec::new();
     let batches = decode(&["integer", "decimal(9,2)", "text"], |builder| {

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tokio_postgres::types::Type;
 
 use super::history::Position;
 use super::quote_literal;
@@ -56,10 +55,8 @@ impl<'a> Table<'a> {
         self.queries.leaves.iter().map(|leaf| (leaf.segment.id, leaf.file)).collect()
     }
 
-    fn deletes(&self) -> Result<i64> {
-        let leaves: Vec<_> = self.files().into_keys().collect();
-        let sql = "SELECT coalesce(sum(pg_stat_get_tuples_deleted(leaf)), 0)::bigint FROM unnest($1) AS leaf";
-        Ok(self.snapshot.pool.on_spare(|session| session.query_one(sql, &[(&leaves, Type::OID_ARRAY)]))?.get(0))
+    fn deletes(&self) -> i64 {
+        self.queries.leaves.iter().map(|leaf| leaf.deletes).sum()
     }
 
     fn stamp(&self, old: Option<&Stamp>) -> Option<Stamp> {
@@ -70,7 +67,7 @@ impl<'a> Table<'a> {
 
     pub(super) fn fresh_mark(&self) -> Result<Option<String>> {
         let mark =
-            Mark { position: self.position()?, files: self.files(), stamp: self.stamp(None), deletes: self.deletes()? };
+            Mark { position: self.position()?, files: self.files(), stamp: self.stamp(None), deletes: self.deletes() };
         Ok((mark.position.is_some() || mark.stamp.is_some()).then(|| mark.text()))
     }
 
@@ -190,7 +187,7 @@ impl<'a> Table<'a> {
             .map_or(u64::MAX, |(share, rows)| (2.0 * share * rows as f64) as u64 + 100_000);
         // Where rows were deleted, counting by range on this pass saves the next. Statistics can lag, which costs
         // only that.
-        let deletes = self.deletes()?;
+        let deletes = self.deletes();
         let may_count = deletes != old.deletes && self.description.steady && !self.options.keeps_rows();
         let ranged_by = self.description.key.as_ref().and_then(|key| key.ranged_by.as_deref()).filter(|_| may_count);
         let Some(Surveyed { rows, changed: counts, addresses, ranges }) =

@@ -3,7 +3,7 @@
 use tokio_postgres::types::Type;
 
 use super::catalog::Attribute;
-use super::decode::{Decoding, TextForm};
+use super::decode::{Decoding, Packing, TextForm};
 use super::types::{Resolved, Types, cast_name};
 use crate::model::{Column, CopyOptions, Error, LogicalType, Result, quote_ident};
 
@@ -20,6 +20,7 @@ pub struct Field {
     pub asked: Option<LogicalType>,
     /// Whether the page decoder knows how this column is stored.
     pub on_pages: bool,
+    pub packing: Option<Packing>,
     /// What a user might not expect about its type.
     pub note: Option<String>,
 }
@@ -45,7 +46,8 @@ impl Field {
         self.on_pages = false;
     }
 
-    pub fn new(attribute: &Attribute, Resolved { scalar, depth }: Resolved, money_scale: u8) -> Field {
+    pub fn new(attribute: &Attribute, types: &Types, money_scale: u8) -> Field {
+        let Resolved { scalar, depth } = types.resolve(attribute);
         let mut field = Field {
             attribute: attribute.clone(),
             decoding: Decoding {
@@ -60,6 +62,7 @@ impl Field {
             is_cast: false,
             asked: None,
             on_pages: false,
+            packing: None,
             note: None,
         };
         let arrives_as = |field: &mut Field, ty: LogicalType| field.decoding.column.ty = ty.nested(depth);
@@ -68,7 +71,8 @@ impl Field {
             Some((ty, text)) => {
                 arrives_as(&mut field, ty);
                 field.decoding.text = text;
-                field.on_pages = !scalar.is(&Type::JSONB) && !scalar.is(&Type::NAME);
+                field.on_pages = !scalar.is(&Type::NAME);
+                field.packing = scalar.is(&Type::JSONB).then_some(Packing::Jsonb);
             }
             None if scalar.is(&Type::NUMERIC) => {
                 let declared = scalar.declared_decimal();
@@ -81,13 +85,18 @@ impl Field {
             }
             None if scalar.is(&Type::OID) => field.cast(&LogicalType::Int64.nested(depth)),
             // An enum's binary form is its label.
-            None if scalar.is_enum => {}
+            None if scalar.is_enum => {
+                (field.on_pages, field.packing) = (true, Some(Packing::Enum(types.labels(scalar.oid))))
+            }
             None => {
                 field.send_as_text(LogicalType::Text);
                 field.note = Some("arrives as PostgreSQL's text, since its type has no counterpart".to_owned());
             }
         }
-        field.on_pages &= depth == 0 && !attribute.is_virtual;
+        field.on_pages &= (depth == 0 || field.packing.is_none()) && !attribute.is_virtual;
+        if depth > 0 {
+            field.packing = Some(Packing::Array(scalar.oid, field.column().ty.innermost().0.clone()));
+        }
         field
     }
 
@@ -137,7 +146,7 @@ pub fn choose<'a>(attributes: &'a [Attribute], options: &CopyOptions) -> Result<
 pub fn fields(chosen: &[&Attribute], types: &Types, options: &CopyOptions, money_scale: u8) -> Vec<Field> {
     let names: Vec<_> = chosen.iter().map(|attribute| &attribute.name).collect();
     let field = |(index, attribute): (usize, &&Attribute)| {
-        let mut field = Field::new(attribute, types.resolve(attribute), money_scale);
+        let mut field = Field::new(attribute, types, money_scale);
         if let Some(cast) = options.casts.iter().rfind(|cast| cast.column.find(&names) == Some(index)) {
             field.cast(&cast.ty);
             field.asked = Some(cast.ty.clone());

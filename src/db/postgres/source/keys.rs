@@ -1,5 +1,6 @@
 //! A table's key, and whether the source enforces it.
 
+use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::fields::Field;
@@ -7,6 +8,7 @@ use super::session::Session;
 use super::tables::Relation;
 use crate::model::{self, ColumnName, Error, Key, LogicalType, Result, quote_ident};
 
+#[derive(Debug, Clone)]
 pub struct Index {
     is_primary: bool,
     is_unique: bool,
@@ -14,21 +16,13 @@ pub struct Index {
 }
 
 impl Index {
+    pub fn of(row: &Row) -> Index {
+        Index { is_primary: row.get("is_primary"), is_unique: row.get("is_unique"), columns: row.get("columns") }
+    }
+
     pub fn starts_with(&self, column: &str) -> bool {
         self.columns[0].as_deref() == Some(column)
     }
-}
-
-pub fn indexes(session: &mut Session, relation: &Relation) -> Result<Vec<Index>> {
-    let rows = session.query(include_str!("sql/indexes.sql"), &[(&relation.oid, Type::OID)])?;
-    Ok(rows
-        .iter()
-        .map(|row| Index {
-            is_primary: row.get("is_primary"),
-            is_unique: row.get("is_unique"),
-            columns: row.get("columns"),
-        })
-        .collect())
 }
 
 /// The indexes whose columns are all copied as they are.

@@ -10,6 +10,7 @@ mod history;
 mod keys;
 mod lookup;
 mod measure;
+mod names;
 mod native;
 mod page_read;
 mod pool;

@@ -57,7 +57,10 @@ fn carry(field: &mut Field, Resolved { scalar, depth }: Resolved) -> Carrier {
         field.expression = format!("{name}::numeric{brackets}");
         plain(Type::NUMERIC, false)
     } else {
+        let on_pages = field.on_pages;
         field.send_as_text(LogicalType::Text);
+        // An enum's text is its label.
+        field.on_pages = on_pages;
         plain(Type::TEXT, !scalar.is_enum)
     }
 }

@@ -11,10 +11,13 @@ use super::queries::{Queries, READ_ROWS};
 use super::session::Session;
 use super::setup::FORMAT;
 use super::snapshot::{Facts, Snapshot};
-use crate::model::{CopyOptions, Error, ErrorKind, Result};
+use crate::model::{CopyOptions, Error, ErrorKind, ReadMode, Result};
 
 /// The major versions whose page format the property test has been run against.
 const TESTED_VERSIONS: std::ops::RangeInclusive<u32> = 14..=18;
+/// The function's guards cost about what it saves on this many blocks, which adds up over many relations.
+const WORTHWHILE_BLOCKS: u64 = 128;
+const MANY_RELATIONS: usize = 32;
 /// An array's header in its binary form, with one dimension, and its first element's length.
 const ARRAY_PREFIX_BYTES: usize = 24;
 
@@ -45,13 +48,15 @@ impl Installation {
     }
 }
 
-/// Each leaf's layout, by its oid. The inner `Err` says why page read doesn't apply.
+/// The layout of each leaf to read by page, by its oid. The inner `Err` says why page read doesn't apply.
 pub fn layouts(
     snapshot: &Snapshot,
     queries: &Queries,
     fields: &[Field],
     options: &CopyOptions,
 ) -> Result<Result<HashMap<u32, Layout>, String>> {
+    let are_few = snapshot.entries.len() + queries.leaves.len() <= MANY_RELATIONS || options.read == ReadMode::Pages;
+    let is_worthwhile = |leaf: &&Leaf| are_few || leaf.segment.blocks >= Some(WORTHWHILE_BLOCKS);
     let obstacle = if let Err(obstacle) = &snapshot.page_read.0 {
         obstacle.clone()
     } else if snapshot.templates.is_edited(READ_ROWS) {
@@ -64,9 +69,16 @@ pub fn layouts(
         "the partitions can be read only through their parent".to_owned()
     } else if let Some(leaf) = queries.leaves.iter().find(|leaf| leaf.segment.blocks.is_none()) {
         format!("{} has no heap pages", leaf.name)
+    } else if !queries.leaves.is_empty() && !queries.leaves.iter().any(|leaf| is_worthwhile(&leaf)) {
+        "among many tables or partitions, COPY is quicker for small ones".to_owned()
     } else {
         let each = |session: &mut Session| {
-            queries.leaves.iter().map(|leaf| Ok((leaf.segment.id, layout(session, queries, leaf, fields)?))).collect()
+            queries
+                .leaves
+                .iter()
+                .filter(is_worthwhile)
+                .map(|leaf| Ok((leaf.segment.id, layout(session, snapshot, queries, leaf, fields)?)))
+                .collect()
         };
         match snapshot.pool.on_leader(each) {
             Err(refusal) if matches!(refusal.kind(), ErrorKind::Database | ErrorKind::Refused) => refusal.to_string(),
@@ -76,7 +88,13 @@ pub fn layouts(
     Ok(Err(obstacle))
 }
 
-fn layout(session: &mut Session, queries: &Queries, leaf: &Leaf, fields: &[Field]) -> Result<Layout> {
+fn layout(
+    session: &mut Session,
+    snapshot: &Snapshot,
+    queries: &Queries,
+    leaf: &Leaf,
+    fields: &[Field],
+) -> Result<Layout> {
     // Asking for no pages runs the function's guards. Among them: there are no dropped columns to step over.
     session.query(&queries.pages(leaf, &(0..0)), &[])?;
     let names: Vec<_> = fields.iter().map(|field| &field.attribute.name).collect();
@@ -100,12 +118,14 @@ fn layout(session: &mut Session, queries: &Queries, leaf: &Leaf, fields: &[Field
                 _ => 1,
             },
             output,
+            packing: output.and_then(|output| fields[output].packing.clone()),
             missing: missing
                 .get(&*attribute.name)
                 .and_then(|array| array.get(ARRAY_PREFIX_BYTES..))
                 .map(<[u8]>::to_vec),
         })
     };
-    let attributes = catalog::attributes(session, leaf.segment.id)?;
+    let known = snapshot.entries.get(&leaf.segment.id).map(|entry| entry.attributes.clone());
+    let attributes = known.map_or_else(|| catalog::attributes(session, leaf.segment.id), Ok)?;
     Ok(Layout::new(attributes.iter().enumerate().map(stored).collect::<Result<_>>()?))
 }

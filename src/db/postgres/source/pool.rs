@@ -101,7 +101,7 @@ impl Pool {
             Err(error) if has_state(&error, &SqlState::TOO_MANY_CONNECTIONS) => return Ok(self.stop_adding_workers()),
             connected => connected?,
         };
-        match worker.begin(&self.worker_setup).and_then(|()| worker.identify_backend()) {
+        match worker.begin_reading(&self.worker_setup) {
             Ok(()) => Ok(Some(worker)),
             // A pooler has no server connection to spare or chose another server, or the leader is gone and will
             // say so.

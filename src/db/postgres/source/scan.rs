@@ -39,7 +39,7 @@ pub struct TableScan<'a> {
     decodings: Vec<Decoding>,
     /// Where the rows are, if that is known.
     pub(super) addresses: Option<Addresses>,
-    /// Empty where page read isn't used.
+    /// Of the segments that are read by page.
     pub(super) layouts: HashMap<u32, Layout>,
     pub(super) pages_required: bool,
     reads_to_skip: AtomicU32,
@@ -161,7 +161,9 @@ impl Scan for TableScan<'_> {
 
     fn statement(&self, extent: &Extent) -> String {
         match (self.queries.leaf(extent.segment), &extent.blocks) {
-            (Some(leaf), Some(blocks)) if !self.layouts.is_empty() => self.queries.pages(leaf, blocks),
+            (Some(leaf), Some(blocks)) if self.layouts.contains_key(&extent.segment) => {
+                self.queries.pages(leaf, blocks)
+            }
             _ => as_copy(&self.queries.rows(&self.select_list, extent)),
         }
     }
@@ -179,7 +181,7 @@ impl Scan for TableScan<'_> {
         let mut builder = BatchBuilder::new(&self.decodings, limits, &mut sink);
         let mut pages = PageCounts::default();
         match &extent.blocks {
-            Some(blocks) if !self.layouts.is_empty() => {
+            Some(blocks) if self.layouts.contains_key(&extent.segment) => {
                 let skip =
                     self.reads_to_skip.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_sub(1)).is_ok();
                 let left =

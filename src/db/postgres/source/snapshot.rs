@@ -1,8 +1,9 @@
 //! The source at one point in time: its tables locked, and a snapshot that any number of connections read.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
@@ -10,6 +11,7 @@ use tokio_postgres::types::Type;
 use super::connect::Server;
 use super::error::has_state;
 use super::history::{Durability, Position};
+use super::names::Names;
 use super::native::Form;
 use super::page_read::Installation;
 use super::pool::Pool;
@@ -34,6 +36,9 @@ pub struct Moment {
     pub(super) durability: Durability,
     pub(super) horizon: Horizon,
     pub(super) cancel: Cancel,
+    pub(super) entries: HashMap<u32, catalog::Entry>,
+    pub(super) names: Names,
+    round_trip: Duration,
     relations: HashMap<TableName, Relation>,
     requests: Vec<(CopyOptions, Vec<(TableName, TargetName)>)>,
 }
@@ -138,6 +143,9 @@ impl Moment {
         let encoding = if facts.encoding == "SQL_ASCII" { "SET LOCAL client_encoding = SQL_ASCII;" } else { "" };
         let settings = format!("SET LOCAL row_security = {}; {encoding}", requests[0].allow_row_security);
         leader.execute(&format!("{settings} SET LOCAL lock_timeout = 0"))?;
+        let round_trip = leader.quickest_call();
+        let oids: HashSet<_> = resolved.iter().flatten().map(|(relation, _)| relation.oid).collect();
+        let entries = catalog::entries(&mut leader, &Vec::from_iter(oids))?;
         let import =
             format!("SET TRANSACTION SNAPSHOT {}; SET LOCAL lock_timeout = 50; {settings}", quote_literal(&facts.id));
         let names = |tables: &Vec<(Relation, TargetName)>| {
@@ -145,6 +153,9 @@ impl Moment {
         };
         Ok(Moment {
             horizon,
+            entries,
+            names: Names::default(),
+            round_trip,
             cancel: leader.cancel().clone(),
             pool: Pool::new(leader, facts.can_share_snapshot().then_some(import))?,
             durability: Durability::new(facts.unflushed.clone()),
@@ -168,9 +179,13 @@ impl Moment {
         self.requests.iter().find(|(asked, _)| reading(asked) == reading(options)).map(|(_, tables)| &tables[..])
     }
 
-    pub fn column_names(&self, table: &TableName) -> Result<Vec<String>> {
-        let attributes = self.pool.on_leader(|session| catalog::attributes(session, self.relations[table].oid))?;
-        Ok(attributes.into_iter().map(|attribute| attribute.name).collect())
+    pub fn column_names(&self, table: &TableName) -> Vec<String> {
+        self.entries[&self.relations[table].oid].attributes.iter().map(|attribute| attribute.name.clone()).collect()
+    }
+
+    /// The time that a question and its answer take on the way.
+    pub fn round_trip(&self) -> Duration {
+        self.round_trip
     }
 
     /// Whether a read has found its connection gone.
@@ -199,7 +214,7 @@ fn lock_and_export(session: &mut Session, wanted: &[Wanted], patient: bool) -> R
     }
 
     let row = session.query_one(&format!("{}, {INSTANCE} AS instance", include_str!("sql/snapshot.sql")), &[])?;
-    session.identify_backend()?;
+    session.set_backend(row.get("backend"));
     // Planning a query locks what LOCK can't: materialized views, a partition just attached, a filter's tables.
     for (relation, options) in
         wanted.iter().filter(|(r, options)| !r.lockable || r.kind != b'r' || r.has_children || options.filter.is_some())
@@ -270,6 +285,15 @@ impl Source for Snapshot {
         readers: usize,
     ) -> Result<Table<'_>> {
         Table::open(self, &self.relations[table], options, previous, measure, readers)
+    }
+
+    fn size(&self, table: &TableName) -> Option<u64> {
+        let (relation, entries) = (&self.relations[table], &self.entries);
+        let each = entries[&relation.oid]
+            .leaves
+            .iter()
+            .map(|leaf| Some(leaf.segment.blocks? as f64 * leaf.segment.data_per_block));
+        each.sum::<Option<f64>>().map(|bytes| bytes as u64)
     }
 
     fn check_snapshot(&self) -> Result<()> {

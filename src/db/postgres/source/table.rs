@@ -101,25 +101,27 @@ impl<'a> Table<'a> {
         options: &CopyOptions,
         readers: usize,
     ) -> Result<(Table<'a>, String)> {
-        let attributes = catalog::attributes(session, relation.oid)?;
-        let chosen = fields::choose(&attributes, options)?;
+        let catalog::Entry { attributes, leaves, indexes, has_row_security } = &snapshot.entries[&relation.oid];
+        let chosen = fields::choose(attributes, options)?;
         let types = Types::of(session, chosen.iter().copied())?;
         let mut fields = fields::fields(&chosen, &types, options, snapshot.facts.money_scale);
         if snapshot.form == Form::Native {
             native::keep_native(session, &mut fields, &types, &snapshot.facts)?;
         }
-        let leaves = catalog::leaves(session, relation.oid, &attributes)?;
         let has_children = leaves.iter().any(|leaf| leaf.segment.id != relation.oid);
-        let mut queries = Queries::new(&snapshot.templates, relation, leaves, options.filter.as_deref());
-        checks::check_readable(session, &queries, &fields, options)?;
+        let mut queries = Queries::new(&snapshot.templates, relation, leaves.clone(), options.filter.as_deref());
+        // The lock has shown that this role may select from it.
+        let is_plain = relation.lockable && relation.kind == b'r' && !has_children && !has_row_security;
+        if !is_plain || options.filter.is_some() || !options.casts.is_empty() || queries.is_edited() {
+            checks::check_readable(session, &queries, &fields, options)?;
+        }
         estimate::correct_density(session, &mut queries)?;
         if snapshot.form == Form::Logical {
             estimate::add_statistics(session, &queries, &mut fields)?;
         }
 
-        let indexes = keys::indexes(session, relation)?;
         let watermark =
-            options.watermark.as_ref().map(|column| watermark::find(session, &attributes, column)).transpose()?;
+            options.watermark.as_ref().map(|column| watermark::find(session, attributes, column)).transpose()?;
         let watermark = watermark.map(|(attribute, _)| Watermark {
             attribute: attribute.clone(),
             indexed: indexes.iter().any(|index| index.starts_with(&attribute.name)),
@@ -127,9 +129,9 @@ impl<'a> Table<'a> {
         let names: Vec<_> = attributes.iter().map(|attribute| &*attribute.name).collect();
         let steady_filter = !options.allow_row_security
             && options.filter.as_ref().is_none_or(|filter| policy::is_steady(filter, &names));
-        let primary_key = keys::choose(relation, &indexes, &fields, &[], has_children)?.filter(|key| key.enforced);
+        let primary_key = keys::choose(relation, indexes, &fields, &[], has_children)?.filter(|key| key.enforced);
         let description = Description {
-            key: keys::choose(relation, &indexes, &fields, &options.key, has_children)?,
+            key: keys::choose(relation, indexes, &fields, &options.key, has_children)?,
             indexes: match options.copy_indexes {
                 true => keys::to_copy(session, relation, &fields, has_children, primary_key.is_some())?,
                 false => Vec::new(),
@@ -294,15 +296,8 @@ impl<'a> SourceTable for Table<'a> {
             .iter()
             .filter(|_| self.queries.by_leaf())
             .map(|leaf| (leaf.name.sql(), leaf.segment.id));
-        let (names, oids): (Vec<_>, Vec<_>) =
-            leaves.chain([(self.queries.relation.name.sql(), self.queries.relation.oid)]).unzip();
-        let sql = include_str!("sql/names_stand.sql");
-        match self
-            .snapshot
-            .pool
-            .on_leader(|session| session.query_one(sql, &[(&names, Type::TEXT_ARRAY), (&oids, Type::OID_ARRAY)]))?
-            .get(0)
-        {
+        let relation = self.queries.relation;
+        match self.snapshot.names.stand(&self.snapshot.pool, leaves.chain([(relation.name.sql(), relation.oid)]))? {
             true => Ok(()),
             false => changed("the table's schema was renamed"),
         }

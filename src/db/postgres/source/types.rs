@@ -1,6 +1,7 @@
 //! PostgreSQL's types, and the logical type that each arrives as.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use tokio_postgres::types::Type;
 
@@ -100,6 +101,7 @@ struct Entry {
     element: Option<u32>,
     prints_names: bool,
     definition: String,
+    labels: Arc<HashMap<u32, String>>,
 }
 
 /// The catalog's entries for the types that some columns use, apart from the native ones.
@@ -132,6 +134,9 @@ impl Types {
                 element: row.get("element"),
                 prints_names: row.get("prints_names"),
                 definition: row.get("definition"),
+                labels: Arc::new(
+                    row.get::<_, Vec<_>>("label_oids").into_iter().zip(row.get::<_, Vec<_>>("labels")).collect(),
+                ),
             };
             (row.get("oid"), entry)
         });
@@ -173,6 +178,11 @@ impl Types {
                 _ => now.definition == then.definition,
             })
         }))
+    }
+
+    /// An enum's, by oid.
+    pub fn labels(&self, oid: u32) -> Arc<HashMap<u32, String>> {
+        self.entries[&oid].labels.clone()
     }
 
     pub fn print_names(&self) -> bool {

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use super::catalog::{self, Attribute};
 use super::fields::Field;
-use super::keys;
 use super::session::Session;
 use super::snapshot::Wanted;
 use super::tables::Relation;
@@ -175,7 +174,7 @@ pub fn find<'a>(
     let names: Vec<_> = attributes.iter().map(|attribute| &attribute.name).collect();
     let attribute = &attributes[column.require(&names, "--watermark")?];
     let (field, name) =
-        (Field::new(attribute, Types::of(session, [attribute])?.resolve(attribute), 0), quote_ident(&attribute.name));
+        (Field::new(attribute, &Types::of(session, [attribute])?, 0), quote_ident(&attribute.name));
     let plausible = match field.column().ty {
         _ if !field.on_pages && !attribute.is_virtual => None,
         Int16 | Int32 | Int64 | Text => Some("true".to_owned()),
@@ -198,10 +197,11 @@ fn largest_stamp(
     column: &ColumnName,
     options: &CopyOptions,
 ) -> Result<Option<Option<String>>> {
-    let attributes = catalog::attributes(session, relation.oid)?;
+    let catalog::Entry { attributes, indexes, .. } =
+        catalog::entries(session, &[relation.oid])?.remove(&relation.oid).unwrap_or_default();
     let (attribute, plausible) = find(session, &attributes, column)?;
     let by_transaction_id = relation.stores_rows() && relation.lockable && options.mode != LoadMode::Append;
-    if by_transaction_id && !keys::indexes(session, relation)?.iter().any(|index| index.starts_with(&attribute.name)) {
+    if by_transaction_id && !indexes.iter().any(|index| index.starts_with(&attribute.name)) {
         return Ok(None);
     }
     let sql =

@@ -1,5 +1,6 @@
--- The columns of relation $1 (oid).
-SELECT a.attname::text AS name,
+-- The columns of the relations $1 (oid[]).
+SELECT a.attrelid AS relation,
+       a.attname::text AS name,
        a.attnum AS number,
        a.atttypid AS type,
        a.atttypmod AS modifier,
@@ -12,5 +13,5 @@ SELECT a.attname::text AS name,
        (SELECT d.adbin::text FROM pg_attrdef d
         WHERE a.attgenerated = 'v' AND d.adrelid = a.attrelid AND d.adnum = a.attnum) AS expression
 FROM pg_attribute a
-WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped
-ORDER BY a.attnum
+WHERE a.attrelid = ANY ($1) AND a.attnum > 0 AND NOT a.attisdropped
+ORDER BY a.attrelid, a.attnum

@@ -1,5 +1,6 @@
--- The B-tree indexes that cover every row of relation $1 (oid), with their key columns. An expression shows as NULL.
-SELECT i.indisprimary AS is_primary,
+-- The B-tree indexes that cover every row of the relations $1 (oid[]), with their key columns. An expression is NULL.
+SELECT i.indrelid AS relation,
+       i.indisprimary AS is_primary,
        i.indisunique AS is_unique,
        ARRAY(
            SELECT a.attname::text
@@ -9,5 +10,5 @@ SELECT i.indisprimary AS is_primary,
        ) AS columns
 FROM pg_index i
 JOIN pg_class c ON c.oid = i.indexrelid
-WHERE i.indrelid = $1 AND i.indisvalid AND i.indpred IS NULL AND c.relam = (SELECT oid FROM pg_am WHERE amname = 'btree')
+WHERE i.indrelid = ANY ($1) AND i.indisvalid AND i.indpred IS NULL AND c.relam = (SELECT oid FROM pg_am WHERE amname = 'btree')
 ORDER BY i.indisprimary DESC, i.indexrelid

@@ -1,5 +1,6 @@
 -- Exports the transaction's snapshot, and says where in the cluster's history it stands.
 SELECT pg_export_snapshot() AS id,
+       pg_backend_pid() AS backend,
        pg_snapshot_xmin(pg_current_snapshot())::text::bigint AS xmin,
        pg_snapshot_xmax(pg_current_snapshot())::text::bigint AS xmax,
        gen_random_uuid()::text AS token,

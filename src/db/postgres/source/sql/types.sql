@@ -22,6 +22,8 @@ SELECT t.oid,
        (SELECT e.oid FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid AND e.typdelim = ',') AS element,
        -- Such values print the names of other objects, which can change while the rows don't.
        t.typnamespace = 'pg_catalog'::regnamespace AND (t.typname LIKE 'reg%' OR t.typname = 'aclitem') AS prints_names,
+       ARRAY(SELECT oid FROM pg_enum WHERE enumtypid = t.oid ORDER BY oid) AS label_oids,
+       ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = t.oid ORDER BY oid) AS labels,
        -- An enum's labels, a composite's attributes, and the versions of their catalog rows.
        concat(
            (SELECT string_agg(oid || ' ' || xmin || ' ' || enumlabel, ',' ORDER BY oid) FROM pg_enum WHERE enumtypid = t.oid),
