@@ -8,11 +8,14 @@ PYTHON := target/tools/python
 # Without OpenSSL's headers, compile it too.
 FLAGS := --locked --no-default-features $(shell pkg-config --exists openssl 2>/dev/null || echo --features vendored-openssl)
 
-.PHONY: build demo test test-page-read lint bench bench-micro
+.PHONY: build dist demo test test-page-read soak fuzz lint bench bench-micro
 
 build: $(DUCKDB)
 	cargo build --release $(FLAGS)
 	@ln -f $(DUCKDB) target/release/
+
+dist: build
+	@scripts/dist.sh
 
 demo: $(DUCKDB)
 	cargo build --release $(FLAGS) --bins --example report
@@ -29,9 +32,22 @@ test: $(DUCKDB) $(OLD_DUCKDB)/libduckdb.so $(PYTHON)/test.installed
 test-page-read: $(DUCKDB)
 	for major in 14 15 16 17 18; do PG_BIN= PG_MAJOR=$$major cargo test $(FLAGS) --test copy page_ || exit; done
 
+soak:
+	FAULTS=100 $(MAKE) test ARGS='--test copy -- ::soak --nocapture'
+
+# Needs cargo-fuzz. The decoders have no unsafe code, so no sanitizer, which would take a nightly compiler.
+fuzz: $(DUCKDB)
+	cp Cargo.lock .ci/fuzz/
+	mkdir -p target/fuzz/corpus
+	LD_LIBRARY_PATH=$(DUCKDB_LIB_DIR) cargo fuzz run --fuzz-dir .ci/fuzz --target-dir target/fuzz --sanitizer none \
+		everything target/fuzz/corpus tests/fuzzed/inputs -- -timeout=10 $(or $(ARGS),-max_total_time=600)
+
 lint: $(DUCKDB) $(PYTHON)/lint.installed
 	cargo fmt --check
 	cargo clippy --all-targets $(FLAGS) -- -D warnings
+	cp Cargo.lock .ci/fuzz/
+	cargo fmt --check --manifest-path .ci/fuzz/Cargo.toml
+	cargo clippy --manifest-path .ci/fuzz/Cargo.toml --target-dir target -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --no-deps $(FLAGS)
 	$(PYTHON)/bin/shellcheck scripts/*.sh .ci/run
 	$(PYTHON)/bin/ruff check --no-cache benches scripts tests

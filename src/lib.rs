@@ -24,6 +24,7 @@
 //! Every call blocks. From async code, use `spawn_blocking`. The `decant` command is built on this API alone.
 
 mod app;
+#[allow(missing_docs, reason = "public only as `internals`")]
 mod config;
 #[allow(missing_docs, reason = "public only as `internals`")]
 mod contract;
@@ -43,19 +44,22 @@ pub use duckdb;
 pub use app::{CopyJob, PageReadSetup, PlanJob, Project, SchemaChange, Store, setup_page_read};
 pub use config::{CopySettings, TableSettings, json_schema, sql_templates_in};
 pub use model::{
-    Analyze, Cancel, Cast, ColumnName, Compression, Constraints, CopyOptions, Deletes, Difference, DifferenceKind,
-    Error, ErrorKind, Event, FetchSize, FileForm, FileFormat, IndexSpec, Latency, Layout, LoadMode, Loader, Mode,
+    Amount, Analyze, Cancel, Cast, ColumnName, Compression, Constraints, CopyOptions, Deletes, Difference,
+    DifferenceKind, Error, ErrorKind, Event, FileForm, FileFormat, IndexSpec, Latency, Layout, LoadMode, Loader, Mode,
     PageCounts, ReadMode, ReadPath, Rebuild, Report, Result, RunEvent, RunReport, RunStatus, Status, Step, StepReport,
-    TableReport, TableVerification, Tablespace, TaskCounts, TaskReport, TaskStatus, ThreadReport, Verdict,
-    Verification, may_hold_password,
+    TableReport, TableVerification, Tablespace, TaskCounts, TaskReport, TaskStatus, ThreadReport, Trial, Tuned,
+    Verdict, Verification, may_hold_password,
 };
 
-/// For this project's own benchmarks. It is not part of the API, and changes without notice.
+/// For this project's own benchmarks and fuzzing. It is not part of the API, and changes without notice.
 #[doc(hidden)]
 pub mod internals {
+    pub use crate::config::{
+        Block, Config, DatabaseKind, LoadType, Piece, Scope, Templates, Usage, Variables, render, statements,
+    };
     pub use crate::contract::BatchLimits;
     pub use crate::db::postgres::decode::{
         BatchBuilder, CopyDecoder, Decoding, Layout, Packing, PageDecoder, StoredColumn, TextForm,
     };
-    pub use crate::model::{Column, LogicalType};
+    pub use crate::model::{Column, LogicalType, Value};
 }

@@ -18,9 +18,9 @@ use crate::scheduler;
 #[derive(Clone)]
 pub struct CopyJob {
     source: String,
-    options: CopyOptions,
-    observer: Observer,
-    cancel: Cancel,
+    pub(super) options: CopyOptions,
+    pub(super) observer: Observer,
+    pub(super) cancel: Cancel,
 }
 
 impl CopyJob {
@@ -63,7 +63,7 @@ impl CopyJob {
         self.compare(store, true)
     }
 
-    fn in_pass<T>(&self, store: &Store, writes: bool, work: impl FnOnce(Pass) -> Result<T>) -> Result<T> {
+    pub(super) fn in_pass<T>(&self, store: &Store, writes: bool, work: impl FnOnce(Pass) -> Result<T>) -> Result<T> {
         let CopyJob { observer, cancel, .. } = self;
         self.options.validate().and(self.options.selectors())?;
         let (server, requests) = (&Server::parse(&self.source)?, &[self.options.clone().into()]);

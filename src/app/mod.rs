@@ -6,6 +6,7 @@ mod pass;
 mod project;
 mod rejects;
 mod store;
+mod tune;
 
 pub use copy::CopyJob;
 pub use project::{PlanJob, Project, SchemaChange, records_folder};

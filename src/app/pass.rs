@@ -10,7 +10,7 @@ use crate::db::clickhouse::{ChStore, ChTarget};
 use crate::db::duckdb::DuckTarget;
 use crate::db::files::FilesTarget;
 use crate::db::postgres::{Form, Moment, PgTarget, Server, Snapshot};
-use crate::engine::{Run, TableJob};
+use crate::engine::{Run, TableJob, Throttle};
 use crate::model::{Cancel, CopyOptions, Error, ErrorKind, Event, Observer, ReplacementsByLoad, Result};
 use crate::policy::{Budget, backoff};
 
@@ -149,10 +149,8 @@ impl Pass<'_> {
         let budget = budget.for_distance(&self.requests[0].options, source.round_trip());
         checks::check_distinct(target, jobs)?;
         self.requests.iter().try_for_each(|request| checks::check_marked_indexes(target, jobs, &request.options))?;
-        let tables = work.run(
-            &Run { source: &source, target, options: &self.requests[0].options, budget, cancel, observer },
-            jobs,
-        )?;
+        let (options, throttle) = (&self.requests[0].options, &Throttle::new(self.requests[0].options.max_rate));
+        let tables = work.run(&Run { source: &source, target, options, budget, throttle, cancel, observer }, jobs)?;
         drop(source);
         if self.writes
             && self.tidies

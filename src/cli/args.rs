@@ -1,7 +1,7 @@
 //! The command line.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 use decant::{CopyOptions, CopySettings, PageReadSetup, TableSettings};
@@ -25,6 +25,8 @@ pub enum Command {
     /// Compare every value in the target with the source, and name the keys and columns that differ
     #[command(after_help = "Rows, columns and key default to those of each table's last copy.")]
     Verify(Box<VerifyArgs>),
+    /// Find the best readers, writers and batch size for one table, by timed trials that publish nothing
+    Tune(Box<TuneArgs>),
     /// Prepare a source database
     #[command(subcommand)]
     Setup(Setup),
@@ -32,6 +34,10 @@ pub enum Command {
     Serve(ServeArgs),
     #[command(flatten)]
     Project(ProjectCommand),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Manual { folder: PathBuf },
 }
 
 /// Puts the command's own name for one of DAC's verbs, which work in any letter case.
@@ -89,6 +95,17 @@ pub struct CopyArgs {
 }
 
 #[derive(Args)]
+pub struct TuneArgs {
+    #[command(flatten)]
+    pub shared: SharedArgs,
+    /// The most time to take
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+    pub time: u32,
+    #[command(flatten)]
+    settings: CopySettings,
+}
+
+#[derive(Args)]
 pub struct VerifyArgs {
     #[command(flatten)]
     pub shared: SharedArgs,
@@ -122,6 +139,12 @@ pub struct SharedArgs {
 impl CopyArgs {
     pub fn options(&self) -> decant::Result<CopyOptions> {
         Ok(CopyOptions { dry_run: self.dry_run, ..self.shared.complete(self.settings.options(Path::new(""))?) })
+    }
+}
+
+impl TuneArgs {
+    pub fn options(&self) -> decant::Result<CopyOptions> {
+        self.settings.options(Path::new("")).map(|options| self.shared.complete(options))
     }
 }
 

@@ -7,13 +7,14 @@ mod project;
 mod run_text;
 mod serve;
 mod summary;
+mod tune;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use decant::{Cancel, CopyJob, CopyOptions, Error, ErrorKind, PageReadSetup, Status, Store, Verdict};
 
 use self::args::{Cli, Command, CopyArgs, PageReadArgs, Setup, SharedArgs, VerifyArgs};
@@ -31,6 +32,9 @@ pub fn main() -> ExitCode {
         Ok(Command::Copy(args)) => copy(&args).inspect_err(|error| print_json_error(error, args.shared.json)),
         Ok(Command::Verify(args)) => verify(&args).inspect_err(|error| print_json_error(error, args.shared.json)),
         Ok(Command::Setup(Setup::PageRead(args))) => page_read(&args),
+        Ok(Command::Tune(args)) => tune::main(&args).inspect_err(|error| print_json_error(error, args.shared.json)),
+        Ok(Command::Completions { shell }) => Ok(completions(shell)),
+        Ok(Command::Manual { folder }) => manual(&folder),
         Ok(Command::Serve(args)) => serve::main(args),
         Ok(Command::Project(command)) => project::main(&command),
         Err(mistake) => Ok(explain_arguments(&mistake)),
@@ -108,6 +112,18 @@ fn page_read(args: &PageReadArgs) -> decant::Result<u8> {
         _ => print(setup.sql().trim_end()),
     }
     Ok(0)
+}
+
+fn completions(shell: clap_complete::Shell) -> u8 {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "decant", &mut script);
+    print(String::from_utf8_lossy(&script).trim_end());
+    0
+}
+
+fn manual(folder: &std::path::Path) -> decant::Result<u8> {
+    let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(Cli::command(), folder));
+    written.map(|()| 0).map_err(|error| Error::usage(format!("can't write into {}: {error}", folder.display())))
 }
 
 fn cancel_on_signal() -> Cancel {

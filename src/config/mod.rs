@@ -19,7 +19,7 @@ pub use project::{Config, look_up};
 pub use server::{Schedule, Storage};
 pub use settings::{CopySettings, TableSettings};
 pub use shape::json_schema;
-pub use sql_text::{quoted_length, statements};
+pub use sql_text::{Piece, quoted_length, render, statements};
 pub use templates::{Block, Tagged, Templates, sql_templates_in};
 
 use crate::model::{Error, Result};

@@ -52,9 +52,13 @@ impl Config {
             return Err(Error::usage(format!("there is no {}", path.display()))
                 .with_hint("write one with decant init SOURCE TARGET, or name one with --config"));
         }
-        let text = read_text(path, MAX_FILE_BYTES).map_err(|error| error.context(path.display()))?;
+        Config::parse(path, &read_text(path, MAX_FILE_BYTES).map_err(|error| error.context(path.display()))?)
+    }
+
+    /// As if `text` stood in the file at `path`.
+    pub fn parse(path: &Path, text: &str) -> Result<Config> {
         let (mut value, lines) =
-            shape::read(&text).map_err(|(line, error)| error.context(format!("{}:{line}", path.display())))?;
+            shape::read(text).map_err(|(line, error)| error.context(format!("{}:{line}", path.display())))?;
         let mut defaults = value["executor"].as_object().cloned().unwrap_or_default();
         defaults.retain(|key, _| shape::copy_keys().contains(key) && key != "jobs");
         for task in value

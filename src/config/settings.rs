@@ -176,6 +176,9 @@ pub struct TableSettings {
     /// The size of one read: rows, or bytes as in 8MiB [default: automatic]
     #[arg(long, value_name = "SIZE", help_heading = "Tuning")]
     fetch_size: Option<String>,
+    /// The most to read in a second, to spare the source: rows, or bytes as in 20MiB
+    #[arg(long, value_name = "SIZE", help_heading = "Tuning")]
+    max_rate: Option<String>,
     /// The rows between a writer's checkpoints [default: automatic]
     #[arg(long, value_name = "ROWS", help_heading = "Tuning")]
     chunk_size: Option<u64>,
@@ -296,6 +299,13 @@ impl TableSettings {
                 .map(|size: ByteSize| size.0)
                 .map_err(|_| Error::usage("--memory-limit must be a size, such as 512MiB"))
         };
+        let amount = |typed: &Option<String>, option| {
+            typed
+                .as_deref()
+                .map(|typed| typed.trim_end_matches("/s").parse())
+                .transpose()
+                .map_err(|error: Error| error.context(option))
+        };
         Ok(CopyOptions {
             filter: self.filter.clone(),
             columns: column_names(&self.columns)?,
@@ -310,12 +320,8 @@ impl TableSettings {
             readers: self.readers,
             writers: self.writers,
             batch_size: self.batch_size,
-            fetch_size: self
-                .fetch_size
-                .as_deref()
-                .map(str::parse)
-                .transpose()
-                .map_err(|error: Error| error.context("--fetch-size"))?,
+            fetch_size: amount(&self.fetch_size, "--fetch-size")?,
+            max_rate: amount(&self.max_rate, "--max-rate")?,
             chunk_size: self.chunk_size,
             memory_limit: self.memory_limit.as_ref().map(bytes).transpose()?,
             retries: self.retries,

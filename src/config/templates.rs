@@ -55,7 +55,7 @@ impl Templates {
         if files.is_empty() { UNEDITED.clone() } else { Templates::load(files).map(Arc::new) }
     }
 
-    fn apply(&mut self, xml: &str) -> Result<()> {
+    pub fn apply(&mut self, xml: &str) -> Result<()> {
         for ParsedBlock { name, line, pieces } in parse_blocks(xml)? {
             let fail = |problem: String| Error::usage(format!("line {line}: {problem}"));
             let Some(template) = self.0.get_mut(&name) else {

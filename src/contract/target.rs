@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ChunkStream, Comparison, Digests, RangeCounts};
 use crate::model::{
-    Analyze, Column, Constraints, Error, FileForm, IndexPlan, KeyId, KeyRanges, Layout, Loader, Receipt, Reject,
+    Analyze, Column, Constraints, Error, FileForm, IndexPlan, KeyId, KeyRanges, Layout, Loader, Pace, Receipt, Reject,
     Result, Script, Selection, Step, TargetName,
 };
 
@@ -236,6 +236,7 @@ pub struct Mark {
     /// The keys of the rows that the target refused, which the next load reads again.
     pub rejected: Vec<KeyId>,
     pub tally: Tally,
+    pub pace: Option<Pace>,
 }
 
 /// A running count of the rows that loads have changed, for the heuristics of the tasks that read the table.

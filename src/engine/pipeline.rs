@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::Throttle;
 use super::dispatch::Dispatcher;
 use super::stats::{Meter, Side};
 use crate::contract::{BatchLimits, ChunkSink, Scan};
@@ -21,7 +22,7 @@ pub fn run(
     scan: &impl Scan,
     sink: &impl ChunkSink,
     units: Vec<Unit>,
-    tuning: &Tuning,
+    (tuning, throttle): (&Tuning, &Throttle),
     cancel: &Cancel,
     progress: &Progress,
     report: &mut TableReport,
@@ -38,7 +39,7 @@ pub fn run(
     let (readers, writers) = (meters(tuning.readers), meters(tuning.writers));
     std::thread::scope(|scope| {
         for meter in &readers {
-            scope.spawn(|| pipeline.supervise(meter, || pipeline.read(scan, meter)));
+            scope.spawn(|| pipeline.supervise(meter, || pipeline.read(scan, throttle, meter)));
         }
         for meter in &writers {
             scope.spawn(|| pipeline.supervise(meter, || pipeline.write(sink, meter, progress)));
@@ -84,12 +85,13 @@ impl Pipeline {
         self.cancel.cancel();
     }
 
-    fn read(&self, scan: &impl Scan, meter: &Mutex<Meter>) -> Result<()> {
+    fn read(&self, scan: &impl Scan, throttle: &Throttle, meter: &Mutex<Meter>) -> Result<()> {
         while let Some(assignment) = idly(meter, || self.dispatcher.next_read())? {
             let senders = &assignment.senders;
             let mut current = 0;
             let summary = scan.read(&assignment.extent, self.limits, &self.cancel, &mut |batch| {
                 meter.lock().finish_batch(batch.num_rows());
+                idly(meter, || throttle.pay_for(&batch, &self.cancel))?;
                 // Staying with one writer for as long as it keeps up keeps neighbouring rows together.
                 if senders[current].room() < batch.get_array_memory_size() {
                     current = (0..senders.len()).max_by_key(|&index| senders[index].room()).unwrap_or(0);

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use super::Throttle;
 use crate::contract::{Inspection, Loaded, Measure, Source, Target};
 use crate::model::{
     Cancel, CopyOptions, Error, ErrorKind, Event, LoadMode, Observer, ReplacementsByLoad, Result, TableName, TargetName,
@@ -13,6 +14,7 @@ pub struct Run<'a, S, T> {
     pub target: &'a T,
     pub options: &'a CopyOptions,
     pub budget: Budget,
+    pub throttle: &'a Throttle,
     pub cancel: &'a Cancel,
     pub observer: &'a Observer,
 }

@@ -118,7 +118,7 @@ impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
         let plan = run.target.plan(&spec)?;
         report.reasons.extend(plan.reasons);
         if run.options.dry_run {
-            let (units, _) = run.divide(&approach.scan, &[], 0, &mut report.reasons);
+            let (units, _) = run.divide(scan, &[], 0, &mut report.reasons);
             report.sql.extend(units.first().map(|unit| approach.scan.statement(&unit.reads[0])));
             report.sql.extend(plan.sql);
             report.sql.extend(
@@ -188,11 +188,17 @@ impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
         report: &mut TableReport,
     ) -> Result<Result<Commit, &'static str>> {
         let (run, description, options) = (self.run, table.description(), self.run.options);
-        run.transfer(&approach.scan, load, report)?;
+        let pace = run.last_load(self.job, &self.inspection).and_then(|last| last.mark.pace);
+        let learns = options.readers.or(options.writers).is_none()
+            && options.max_rate.is_none()
+            && matches!(approach.reach, Reach::Everything);
+        let budget = pace.filter(|_| learns).map_or(run.budget, |pace| run.budget.at_pace(pace, &mut report.reasons));
+        Run { budget, ..*run }.transfer(&approach.scan, load, report)?;
 
         let last = run.last_load(self.job, &self.inspection).filter(|_| approach.method != Method::Replace);
         let target_rows = self.existing().map_or(0, |existing| existing.rows);
         let mut commit = commit(description, options, last, target_rows);
+        commit.mark.pace = if learns { budget.learn(pace, report) } else { pace };
         // A key that decant picked itself is given up, where one that the user relies on is an error.
         let key_is_optional = options.key.is_empty() && !options.keeps_rows() && options.mode != LoadMode::Incremental;
         match approach.reach {
@@ -288,6 +294,7 @@ pub(super) fn commit(
         has_old_columns: last.is_some_and(|last| last.mark.has_old_columns || last.columns.iter().any(is_dropped)),
         selection: options.selection(),
         rejected: Vec::new(),
+        pace: last.and_then(|last| last.mark.pace),
         tally: last
             .map_or(Tally { since: jiff::Timestamp::now().as_microsecond(), changed: 0 }, |last| last.mark.tally),
     };

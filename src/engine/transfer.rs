@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::pipeline::{self, Progress};
 use super::run::Run;
-use crate::contract::{ChunkSink, Load, Scan, Source, Target};
+use crate::contract::{ChunkSink, Load, Scan, ScanPlan, Source, Target};
 use crate::model::{Event, Receipt, Result, TableReport, parallel_map};
 use crate::policy::{self, Tuning, Unit};
 
 impl<S: Source, T: Target> Run<'_, S, T> {
     pub(super) fn divide(
         &self,
-        scan: &impl Scan,
+        plan: &ScanPlan,
         kept: &[Receipt],
         first_chunk: u32,
         reasons: &mut Vec<String>,
@@ -24,13 +24,8 @@ impl<S: Source, T: Target> Run<'_, S, T> {
             fetch: tuning.fetch,
             chunk_rows: self.options.chunk_size,
         };
-        let units = policy::split(&scan.plan().segments, kept, first_chunk, cutting);
-        reasons.extend(tuning.fit(
-            self.options,
-            &units,
-            scan.plan().reader_limit.as_ref(),
-            self.target.profile().durable,
-        ));
+        let units = policy::split(&plan.segments, kept, first_chunk, cutting);
+        reasons.extend(tuning.fit(self.options, &units, plan.reader_limit.as_ref(), self.target.profile().durable));
         (units, tuning)
     }
 
@@ -38,7 +33,7 @@ impl<S: Source, T: Target> Run<'_, S, T> {
     pub(super) fn transfer(&self, scan: &impl Scan, load: &impl Load, report: &mut TableReport) -> Result<()> {
         let kept = self.keep_good_chunks(scan, load, &mut report.reasons)?;
         report.rows_resumed = kept.iter().map(|receipt| receipt.rows).sum();
-        let (units, tuning) = self.divide(scan, &kept, next_chunk(&kept), &mut report.reasons);
+        let (units, tuning) = self.divide(scan.plan(), &kept, next_chunk(&kept), &mut report.reasons);
         let reads = units.iter().map(|unit| unit.reads.len()).sum();
 
         (self.observer)(Event::Started {
@@ -50,8 +45,16 @@ impl<S: Source, T: Target> Run<'_, S, T> {
         let progress: Progress = Arc::new(move |rows| {
             observer(Event::Progress { table: &name, rows: total.fetch_add(rows, Ordering::Relaxed) + rows });
         });
-        pipeline::run(scan, load, units, &tuning, self.cancel, &progress, report)?;
-        report.bottleneck = Some(policy::name_bottleneck(report, reads, self.budget.cores));
+        pipeline::run(scan, load, units, (&tuning, self.throttle), self.cancel, &progress, report)?;
+        report.bottleneck = Some(match self.options.max_rate {
+            Some(_)
+                if report.readers.iter().all(|reader| reader.busy_percent < 50.0)
+                    && report.writers.iter().all(|writer| writer.busy_percent < 50.0) =>
+            {
+                "--max-rate".to_owned()
+            }
+            _ => policy::name_bottleneck(report, reads, self.budget.cores),
+        });
         if report.pages.by_copy > report.pages.decoded {
             report
                 .reasons
@@ -62,9 +65,9 @@ impl<S: Source, T: Target> Run<'_, S, T> {
 
     /// Moves a scan beside the main one, with no statistics. Returns its rows.
     pub(super) fn transfer_besides(&self, scan: &impl Scan, sink: &impl ChunkSink, first_chunk: u32) -> Result<u64> {
-        let (units, tuning) = self.divide(scan, &[], first_chunk, &mut Vec::new());
+        let (units, tuning) = self.divide(scan.plan(), &[], first_chunk, &mut Vec::new());
         let (mut report, progress): (_, Progress) = (TableReport::default(), Arc::new(|_| ()));
-        pipeline::run(scan, sink, units, &tuning, self.cancel, &progress, &mut report)?;
+        pipeline::run(scan, sink, units, (&tuning, self.throttle), self.cancel, &progress, &mut report)?;
         Ok(report.rows_written)
     }
 

@@ -16,8 +16,10 @@ mod report_text;
 mod run;
 mod script;
 mod selector;
+mod tuned;
 #[allow(missing_docs, reason = "public only as `internals`")]
 mod types;
+#[allow(missing_docs, reason = "public only as `internals`")]
 mod value;
 mod verification;
 
@@ -29,15 +31,14 @@ pub use index::{Index, IndexKind, IndexMark, IndexPlan, IndexSpec, MAX_NAME_BYTE
 pub use key::{Key, KeyId, KeyRanges};
 pub use layout::{Compression, FileForm, FileFormat, Layout, Loader};
 pub use name::{ColumnName, TableName, TargetName, did_you_mean, quote_ident, quote_literal, short_digest};
-pub use options::{
-    Analyze, Cast, Constraints, CopyOptions, Deletes, FetchSize, LoadMode, ReadMode, Rebuild, Selection,
-};
+pub use options::{Amount, Analyze, Cast, Constraints, CopyOptions, Deletes, LoadMode, ReadMode, Rebuild, Selection};
 pub use parallel::{every, parallel_map, side_by_side};
 pub use reject::Reject;
 pub use report::{Latency, Mode, PageCounts, ReadPath, Report, Status, Step, StepReport, TableReport, ThreadReport};
 pub use run::{RunEvent, RunObserver, RunReport, RunStatus, TaskCounts, TaskReport, TaskStatus};
 pub use script::{OnFailure, Replacements, ReplacementsByLoad, Script, Statement};
 pub use selector::{Selector, TablePattern};
+pub use tuned::{Pace, Trial, Tuned};
 pub use types::{
     Column, DAYS_OF_COMMON_YEARS, Distribution, LogicalType, MAX_DECIMAL_DIGITS, MICROSECONDS_IN_A_DAY,
     NARROW_DECIMAL_DIGITS, Native, arrow_schema,

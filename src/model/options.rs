@@ -91,8 +91,10 @@ pub struct CopyOptions {
     pub writers: Option<usize>,
     /// The most rows in a batch.
     pub batch_size: Option<usize>,
-    /// The size of one read.
-    pub fetch_size: Option<FetchSize>,
+    /// The most that all tables together read in a second.
+    pub max_rate: Option<Amount>,
+    /// The size of one read, in rows or in bytes of the source's pages.
+    pub fetch_size: Option<Amount>,
     /// About how many rows are committed together, and so lost by each writer in a crash.
     pub chunk_size: Option<u64>,
     /// The memory budget, in bytes.
@@ -147,6 +149,7 @@ impl Default for CopyOptions {
             readers: None,
             writers: None,
             batch_size: None,
+            max_rate: None,
             fetch_size: None,
             chunk_size: None,
             memory_limit: None,
@@ -216,8 +219,12 @@ impl CopyOptions {
         self.files.validate()?;
         require(self.batch_size != Some(0), "--batch-size must be at least 1".into())?;
         require(self.chunk_size != Some(0), "--chunk-size must be at least 1".into())?;
-        let empty_fetch = matches!(self.fetch_size, Some(FetchSize::Rows(0) | FetchSize::Bytes(0)));
-        require(!empty_fetch, "--fetch-size must be at least 1".into())?;
+        for (option, amount) in [("--fetch-size", self.fetch_size), ("--max-rate", self.max_rate)] {
+            require(
+                !matches!(amount, Some(Amount::Rows(0) | Amount::Bytes(0))),
+                format!("{option} must be at least 1"),
+            )?;
+        }
         let enough_memory = self.memory_limit.is_none_or(|limit| limit >= MIN_MEMORY.0);
         require(enough_memory, format!("--memory-limit must be at least {MIN_MEMORY}"))?;
         require(!self.stall_timeout.is_zero(), "--stall-timeout must be above zero".into())?;
@@ -333,23 +340,23 @@ pub enum ReadMode {
     Pages,
 }
 
-/// The size of one read: a bare number of rows, or bytes with a unit, as in `8MiB`.
+/// So much of a table: a bare number of rows, or bytes with a unit, as in `8MiB`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum FetchSize {
+pub enum Amount {
     /// About this many rows.
     Rows(u64),
-    /// This many bytes of the source's pages.
+    /// This many bytes.
     Bytes(u64),
 }
 
-impl FromStr for FetchSize {
+impl FromStr for Amount {
     type Err = Error;
 
     fn from_str(typed: &str) -> Result<Self> {
         typed
             .parse()
-            .map(FetchSize::Rows)
-            .or_else(|_| typed.parse().map(|size: ByteSize| FetchSize::Bytes(size.0)))
+            .map(Amount::Rows)
+            .or_else(|_| typed.parse().map(|size: ByteSize| Amount::Bytes(size.0)))
             .map_err(|_| Error::usage("expected a number of rows, or a size such as 8MiB"))
     }
 }

@@ -7,15 +7,16 @@ const TOO_SHORT_SECONDS: f64 = 0.2;
 /// Sides whose busy percentages are this close count as level.
 const LEVEL_POINTS: f64 = 10.0;
 
+/// A thread that never got work, such as a second reader of a view, says nothing about its side.
+pub(super) fn busy_percent(threads: &[ThreadReport]) -> f64 {
+    let working: Vec<_> = threads.iter().filter(|thread| thread.batches > 0).map(|t| t.busy_percent).collect();
+    working.iter().sum::<f64>() / working.len().max(1) as f64
+}
+
 /// `reads` is how many separate reads the table was cut into.
 pub fn name_bottleneck(table: &TableReport, reads: usize, cores: usize) -> String {
-    // A thread that never got work, such as a second reader of a view, says nothing about its side.
-    let busy = |threads: &[ThreadReport]| {
-        let working: Vec<_> = threads.iter().filter(|thread| thread.batches > 0).map(|t| t.busy_percent).collect();
-        working.iter().sum::<f64>() / working.len().max(1) as f64
-    };
     let (readers, writers) = (table.readers.len(), table.writers.len());
-    let (read_busy, write_busy) = (busy(&table.readers), busy(&table.writers));
+    let (read_busy, write_busy) = (busy_percent(&table.readers), busy_percent(&table.writers));
 
     if table.writers.iter().all(|writer| writer.run_seconds < TOO_SHORT_SECONDS) {
         return "none; the table is too small for tuning to matter".to_owned();

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::model::{Chunk, Extent, FetchSize, Receipt, Segment};
+use crate::model::{Amount, Chunk, Extent, Receipt, Segment};
 
 /// Enough chunks that writers finish close together and a crash loses little.
 const CHUNKS_PER_WRITER: f64 = 6.0;
@@ -35,11 +35,20 @@ pub fn row_bytes(segments: &[Segment]) -> u64 {
     estimated_rows(segments).map_or(0, |rows| data as u64 / rows.max(1))
 }
 
+/// Cuts off the blocks beyond about this many rows.
+pub fn keep_first(segments: &mut [Segment], rows: u64) {
+    let mut left = rows as f64;
+    for Segment { blocks, rows_per_block, .. } in segments {
+        *blocks = blocks.map(|blocks| blocks.min((left / *rows_per_block).ceil() as u64));
+        left -= blocks.unwrap_or(0) as f64 * *rows_per_block;
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Cutting {
     pub writers: usize,
     pub row_group: u64,
-    pub fetch: FetchSize,
+    pub fetch: Amount,
     /// `None` leaves it to the size of the table.
     pub chunk_rows: Option<u64>,
 }
@@ -119,10 +128,10 @@ fn gaps(segment: &Segment, kept: &[Receipt]) -> Vec<Range<u64>> {
 }
 
 /// Cuts `blocks` into reads of equal length, none above `fetch`.
-pub fn cut(segment: &Segment, blocks: &Range<u64>, fetch: FetchSize) -> impl Iterator<Item = Extent> + use<> {
+pub fn cut(segment: &Segment, blocks: &Range<u64>, fetch: Amount) -> impl Iterator<Item = Extent> + use<> {
     let longest = match fetch {
-        FetchSize::Rows(rows) => (rows as f64 / segment.rows_per_block) as u64,
-        FetchSize::Bytes(bytes) => bytes / segment.block_bytes,
+        Amount::Rows(rows) => (rows as f64 / segment.rows_per_block) as u64,
+        Amount::Bytes(bytes) => bytes / segment.block_bytes,
     };
     let (id, Range { start, end }) = (segment.id, blocks.clone());
     let length = (end - start).div_ceil((end - start).div_ceil(longest.max(1)).max(1)).max(1);
@@ -155,8 +164,7 @@ mod tests {
                     data_per_block: [8192.0, 1e9][usize::from(random.u8(..10) == 0)],
                 })
                 .collect();
-            let fetch =
-                [FetchSize::Rows(random.u64(1..9000)), FetchSize::Bytes(random.u64(1..1 << 20))][random.usize(..2)];
+            let fetch = [Amount::Rows(random.u64(1..9000)), Amount::Bytes(random.u64(1..1 << 20))][random.usize(..2)];
             let first = split(
                 &segments,
                 &[],

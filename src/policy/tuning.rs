@@ -1,12 +1,11 @@
 //! Threads, batch sizes and memory, where the user doesn't set them.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::Unit;
-use crate::model::{CopyOptions, FetchSize};
+use super::{Unit, cores, machine};
+use crate::model::{Amount, CopyOptions};
 
 const MIB: u64 = 1 << 20;
 /// More readers than this strain a shared warehouse for little gain.
@@ -31,9 +30,9 @@ pub const SMALL_TABLE_BYTES: u64 = 2 * MIB;
 const FAR: Duration = Duration::from_millis(2);
 const FETCH_BYTES: u64 = 16 * MIB;
 
-pub fn cores() -> usize {
-    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    *CORES
+/// The user's budget, or else `usual` as far as the control group allows.
+fn within_limits(options: &CopyOptions, usual: u64) -> u64 {
+    options.memory_limit.unwrap_or(machine::memory().map_or(usual, |limit| usual.min(limit / 4 * 3)))
 }
 
 /// How one command shares the machine among its tables.
@@ -43,18 +42,19 @@ pub struct Budget {
     pub jobs: usize,
     /// Tables at once, of those that are small.
     pub small_jobs: usize,
-    readers: usize,
-    writers: usize,
+    pub(super) readers: usize,
+    pub(super) writers: usize,
+    /// Whether writers wait for a server, so that more of them than cores can pay.
+    pub(super) writers_may_wait: bool,
     pub target_memory: TargetMemory,
     /// For each table.
-    batch_memory: u64,
+    pub(super) batch_memory: u64,
 }
 
 impl Budget {
     pub fn new(options: &CopyOptions, cores: usize, tables: usize) -> Budget {
         let threads = cores.min(MAX_AUTO_THREADS);
-        let memory =
-            options.memory_limit.unwrap_or(MEMORY_PER_WRITER * options.writers.unwrap_or(threads).max(2) as u64);
+        let memory = within_limits(options, MEMORY_PER_WRITER * options.writers.unwrap_or(threads).max(2) as u64);
         // Half goes to the target and a sixth to batches. Allocators hold on to the rest.
         let usable = memory.saturating_sub(BASE_MEMORY).max(2 * TARGET_MEMORY_PER_WRITER);
         let affordable = (usable / 2 / TARGET_MEMORY_PER_WRITER) as usize;
@@ -68,6 +68,7 @@ impl Budget {
             jobs,
             small_jobs: jobs,
             readers: threads,
+            writers_may_wait: false,
             writers,
             target_memory,
             batch_memory: usable / 6 / jobs as u64,
@@ -78,8 +79,8 @@ impl Budget {
     pub fn for_server(options: &CopyOptions, cores: usize, tables: usize) -> Budget {
         let unlimited = Budget::new(&CopyOptions { memory_limit: None, ..options.clone() }, cores, tables);
         let jobs = options.jobs.unwrap_or(cores.clamp(2, MAX_AUTO_JOBS)).min(tables).max(1);
-        let usable = options.memory_limit.unwrap_or(SERVER_MEMORY).saturating_sub(BASE_MEMORY).max(BASE_MEMORY);
-        Budget { jobs, small_jobs: jobs, batch_memory: usable / 3 / jobs as u64, ..unlimited }
+        let usable = within_limits(options, SERVER_MEMORY).saturating_sub(BASE_MEMORY).max(BASE_MEMORY);
+        Budget { jobs, small_jobs: jobs, writers_may_wait: true, batch_memory: usable / 3 / jobs as u64, ..unlimited }
     }
 
     /// Where the source is far, more is asked of it at once, as each reader waits on the network for part of its time.
@@ -94,7 +95,7 @@ impl Budget {
     /// What each writer may gather, for a target that takes its rows in large pieces.
     pub fn writer_buffer(&self, options: &CopyOptions) -> usize {
         let share = |limit: u64| (limit.saturating_sub(BASE_MEMORY) / 3 / (self.writers * self.jobs) as u64).max(MIB);
-        options.memory_limit.map_or(WRITER_BUFFER, share).min(WRITER_BUFFER) as usize
+        share(within_limits(options, u64::MAX)).min(WRITER_BUFFER) as usize
     }
 }
 
@@ -122,6 +123,7 @@ impl TargetMemory {
 
     /// Returns whether the limit rose, which it can't if the user set the budget.
     fn grow_to(&mut self, needed: u64) -> bool {
+        let needed = machine::memory().map_or(needed, |limit| needed.min(limit / 2));
         let grows = !self.is_fixed && needed > self.bytes;
         if grows {
             self.bytes = needed;
@@ -143,7 +145,7 @@ pub struct Tuning {
     pub batch_rows: usize,
     pub batch_bytes: usize,
     pub channel_bytes: usize,
-    pub fetch: FetchSize,
+    pub fetch: Amount,
 }
 
 impl Tuning {
@@ -159,7 +161,7 @@ impl Tuning {
             batch_rows: options.batch_size.unwrap_or(BATCH_ROWS),
             batch_bytes: batch_bytes as usize,
             channel_bytes: share.min(FETCH_BYTES.max(batch_bytes)) as usize,
-            fetch: options.fetch_size.unwrap_or(FetchSize::Bytes(FETCH_BYTES)),
+            fetch: options.fetch_size.unwrap_or(Amount::Bytes(FETCH_BYTES)),
         }
     }
 
@@ -178,7 +180,9 @@ impl Tuning {
         let limit = |count: &mut usize, noun: &str, asked: Option<usize>, most: usize, why: String| {
             let why = match asked {
                 None if most < *count => why,
-                None if *count > cores() => "more than the cores, as the source is far".to_owned(),
+                None if *count > cores() => {
+                    "more than the cores, as they wait on a server for part of their time".to_owned()
+                }
                 None => format!("one for each core, up to {MAX_AUTO_THREADS} and within the memory budget"),
                 Some(_) => "as asked".to_owned(),
             };
@@ -193,8 +197,8 @@ impl Tuning {
             readers = format!("readers: {most}, as {why}");
         }
         let fetch = match self.fetch {
-            FetchSize::Rows(rows) => format!("about {rows} rows"),
-            FetchSize::Bytes(bytes) => format!("up to {}", ByteSize(bytes)),
+            Amount::Rows(rows) => format!("about {rows} rows"),
+            Amount::Bytes(bytes) => format!("up to {}", ByteSize(bytes)),
         };
         let batch = ByteSize(self.batch_bytes as u64);
         vec![readers, writers, format!("batches: up to {} rows or {batch}, from reads of {fetch}", self.batch_rows)]

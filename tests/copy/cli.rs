@@ -66,14 +66,13 @@ fn a_dry_run_shows_decisions_and_sql_and_writes_nothing() {
         "writers: 1",
         "COPY (SELECT \"n\" FROM ONLY \"dw\".\"sales\"",
         "CREATE TABLE",
-        "RENAME TO",
     ] {
         assert_contains(&plan, part);
     }
     assert_eq!(std::fs::read_dir(&scene.folder).unwrap().count(), 0);
     scene.copy(&[]).succeeds();
     let before = std::fs::read(scene.path("out.duckdb")).unwrap();
-    assert_contains(dry_run(), "publish: by swapping");
+    assert_contains(dry_run(), "publish: in one statement");
     assert!(before == std::fs::read(scene.path("out.duckdb")).unwrap());
 }
 

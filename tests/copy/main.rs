@@ -22,6 +22,7 @@ mod support;
 mod tables;
 mod target;
 mod templates;
+mod tuning;
 mod values;
 mod verify;
 mod watermarks;

@@ -4,7 +4,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use decant::{CopyJob, CopyOptions, FetchSize, PageCounts, ReadMode, ReadPath, Store};
+use decant::{Amount, CopyJob, CopyOptions, PageCounts, ReadMode, ReadPath, Store};
 use fastrand::Rng;
 
 use crate::support::{Cluster, Scene, assert_same_rows};
@@ -177,7 +177,7 @@ impl Table<'_> {
             columns: wanted.iter().rev().map(|(name, ..)| name.parse().unwrap()).collect(),
             read,
             batch_size: Some(self.random.usize(10..3000)),
-            fetch_size: Some(FetchSize::Bytes(self.random.u64(1..40) * 8192)),
+            fetch_size: Some(Amount::Bytes(self.random.u64(1..40) * 8192)),
             readers: Some(2),
             ..Default::default()
         };

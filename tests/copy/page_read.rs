@@ -62,7 +62,7 @@ fn only_changed_pages_and_those_with_long_values_go_to_copy() {
 #[test]
 fn each_fallback_gives_its_reason() {
     let scene = Scene::new(&format!(
-        "{TABLE}; CREATE VIEW v AS TABLE t; CREATE TABLE docs (doc jsonb); CREATE TABLE thinner (a int, b int); \
+        "{TABLE}; CREATE VIEW v AS TABLE t; CREATE TABLE docs (doc xml); CREATE TABLE thinner (a int, b int); \
          ALTER TABLE thinner DROP a"
     ));
     scene.set_up_page_read();

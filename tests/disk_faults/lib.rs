@@ -54,12 +54,11 @@ pub extern "C" fn fdatasync(file: c_int) -> c_int {
 /// `bytes` must be readable for `length`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pwrite(file: c_int, bytes: *const c_void, length: usize, offset: i64) -> isize {
-    // SAFETY: the caller vouches for the bytes.
     if is_full(length) {
-        -1
-    } else {
-        unsafe { libc::syscall(libc::SYS_pwrite64, file, bytes, length, offset) as isize }
+        return -1;
     }
+    // SAFETY: the caller vouches for the bytes.
+    unsafe { libc::syscall(libc::SYS_pwrite64, file, bytes, length, offset) as isize }
 }
 
 /// Stands in for the C library's.
@@ -70,12 +69,11 @@ pub unsafe extern "C" fn pwrite(file: c_int, bytes: *const c_void, length: usize
 pub unsafe extern "C" fn write(file: c_int, bytes: *const c_void, length: usize) -> isize {
     // What is shorter is a message or a thread's wake-up.
     let is_data = file > libc::STDERR_FILENO && length > 1000;
-    // SAFETY: the caller vouches for the bytes.
     if is_data && is_full(length) {
-        -1
-    } else {
-        unsafe { libc::syscall(libc::SYS_write, file, bytes, length) as isize }
+        return -1;
     }
+    // SAFETY: the caller vouches for the bytes.
+    unsafe { libc::syscall(libc::SYS_write, file, bytes, length) as isize }
 }
 
 /// Stands in for the C library's.

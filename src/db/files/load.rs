@@ -184,7 +184,7 @@ impl Load for FilesLoad<'_> {
     }
 
     fn discard(self) -> Result<()> {
-        self.clear()
+        if self.places.table.exists() { self.clear() } else { places::remove_folder(&self.places.own) }
     }
 
     fn complete(&self, step: Step) -> Result<bool> {

@@ -3,6 +3,7 @@
 //!
 //! A new target implements [`Subject`], and gets every test here from one line of `conforms!`.
 
+mod soak;
 mod subjects;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,6 +11,7 @@ use std::time::Instant;
 
 use fastrand::Rng;
 
+use self::soak::soak;
 use self::subjects::{ClickHouseTarget, DuckDbFile, Files, Postgres};
 use crate::support::{Decant, Fault, Proxy, Scene};
 
@@ -48,6 +50,7 @@ macro_rules! conforms {
             random_kills_under_a_changing_source_lose_and_double_nothing,
             a_kill_at_seventy_percent_keeps_forty,
             a_full_disk_fails_with_the_cause_and_loses_nothing,
+            soak,
             $($more),+
         );
     };

@@ -52,9 +52,9 @@ impl Subject for Postgres {
     /// The server's disk is shared, so a trigger raises the error that a full one would.
     fn filling_up(&self, command: Decant) -> Decant {
         self.0.sql(
-            "CREATE FUNCTION no_space() RETURNS trigger LANGUAGE plpgsql AS \
+            "CREATE OR REPLACE FUNCTION no_space() RETURNS trigger LANGUAGE plpgsql AS \
              $$ BEGIN RAISE disk_full USING MESSAGE = 'could not extend file: No space left on device'; END $$; \
-             CREATE TRIGGER no_space AFTER INSERT ON _decant.receipts FOR EACH ROW \
+             CREATE OR REPLACE TRIGGER no_space AFTER INSERT ON _decant.receipts FOR EACH ROW \
              WHEN (NEW.chunk > 0 AND current_setting('test.disk', true) = 'full') EXECUTE FUNCTION no_space()",
         );
         command.env("PGOPTIONS", "-c test.disk=full")

@@ -28,6 +28,8 @@ pub struct Extras {
 pub struct Reader {
     database: Arc<Database>,
     extras: Extras,
+    /// The DuckDB that Cargo compiles lacks ICU, and is always in UTC.
+    has_time_zones: bool,
     known: Mutex<Known>,
     /// By their text. A dashboard sends the same few queries again and again.
     parsed: Mutex<HashMap<String, Uses>>,
@@ -58,8 +60,11 @@ pub struct Request<'a> {
 
 impl Reader {
     pub fn new(database: Arc<Database>, extras: Extras) -> Result<Reader> {
-        let known = Mutex::new(Known::read(&database.connect()?)?);
-        Ok(Reader { database, extras, known, parsed: Mutex::default(), idle: Mutex::default() })
+        let connection = database.connect()?;
+        let sql = "SELECT count(*) > 0 FROM duckdb_extensions() WHERE extension_name = 'icu' AND loaded";
+        let (known, has_time_zones) =
+            (Mutex::new(Known::read(&connection)?), connection.query_row(sql, [], |row| row.get(0))?);
+        Ok(Reader { database, extras, has_time_zones, known, parsed: Mutex::default(), idle: Mutex::default() })
     }
 
     /// Runs `work` on the query, if it may be run, until that ends or is cancelled.
@@ -84,7 +89,15 @@ impl Reader {
             return Ok(connection);
         }
         let connection = self.database.connect()?;
-        connection.execute_batch(&format!("SET SESSION TimeZone = {}", quote_literal(zone)))?;
+        if self.has_time_zones {
+            connection.execute_batch(&format!("SET SESSION TimeZone = {}", quote_literal(zone)))?;
+        } else if !["UTC", "GMT"].contains(&zone.trim_start_matches("Etc/")) {
+            return Err(Error::refused(format!(
+                "this build of decant has no time zones, so it can't answer in {zone}"
+            ))
+            .with_hint("SET TIME ZONE 'UTC', or use a build from make build or make dist")
+            .with_sqlstate("0A000"));
+        }
         Ok(connection)
     }
 

@@ -28,6 +28,8 @@ const READS_TO_SKIP: u32 = 7;
 /// With more rows than this in one read, scanning its blocks is as quick as going to each row.
 const MOST_ADDRESSES_IN_A_READ: usize = 10_000;
 
+const MANY_COLUMNS: usize = 100;
+
 /// For each segment, the sorted addresses of some rows: a block number, then 16 bits of offset.
 pub type Addresses = HashMap<u32, Vec<u64>>;
 
@@ -121,6 +123,12 @@ impl<'a> TableScan<'a> {
 
     fn copy(&self, select: &str, builder: &mut BatchBuilder, cancel: &Cancel) -> Result<()> {
         self.stream(builder, |session, builder| {
+            if self.decodings.len() > MANY_COLUMNS {
+                // The server takes 1 kB for each value that it sends, and glibc would give that back to the system after every
+                // row. It stops once it has seen a larger block freed, which makes such a table three times as fast.
+                session
+                    .execute(&format!("SELECT octet_length(repeat(repeat(' ', 4096), {}))", self.decodings.len()))?;
+            }
             let mut decoder = CopyDecoder::new(builder);
             session.stream(&as_copy(select), cancel, |bytes| decoder.feed(bytes))?;
             decoder.finish()

@@ -18,12 +18,12 @@ use super::types::Types;
 use super::{checks, estimate, keys, measure, page_read, watermark};
 use crate::contract::{Changes, Comparison, Description, Digests, Measure, RangeCounts, Source, SourceTable, Subset};
 use crate::model::{
-    Column, CopyOptions, Error, ErrorKind, Extent, FetchSize, KeyId, ReadMode, ReadPath, Result, short_digest,
+    Amount, Column, CopyOptions, Error, ErrorKind, Extent, KeyId, ReadMode, ReadPath, Result, short_digest,
 };
 use crate::policy;
 
 /// The size of each read in a pass that returns only totals.
-const TOTALS_FETCH: FetchSize = FetchSize::Bytes(32 << 20);
+const TOTALS_FETCH: Amount = Amount::Bytes(32 << 20);
 
 pub struct Table<'a> {
     pub(super) snapshot: &'a Snapshot,

@@ -173,10 +173,9 @@ pub fn find<'a>(
     use LogicalType::*;
     let names: Vec<_> = attributes.iter().map(|attribute| &attribute.name).collect();
     let attribute = &attributes[column.require(&names, "--watermark")?];
-    let (field, name) =
-        (Field::new(attribute, &Types::of(session, [attribute])?, 0), quote_ident(&attribute.name));
+    let (field, name) = (Field::new(attribute, &Types::of(session, [attribute])?, 0), quote_ident(&attribute.name));
     let plausible = match field.column().ty {
-        _ if !field.on_pages && !attribute.is_virtual => None,
+        _ if !field.on_pages && !attribute.is_virtual || field.packing.is_some() => None,
         Int16 | Int32 | Int64 | Text => Some("true".to_owned()),
         Decimal { .. } => Some(format!("{name} < 'Infinity'::numeric")),
         TimestampTz => Some(format!("{name} <= now()")),

@@ -1,0 +1,61 @@
+//! `decant tune`, `--max-rate`, and many small tables.
+
+use crate::support::{ChDatabase, ClickHouse, Pair, Scene, assert_contains};
+
+const TABLE: &str = "CREATE TABLE t AS SELECT n, md5(n::text) AS word FROM generate_series(1, 20000) n";
+
+#[test]
+fn tune_tries_settings_in_each_target_and_leaves_nothing() {
+    let pair = Pair::new(TABLE, "");
+    let (scene, clickhouse) = (&pair.source, ChDatabase::new(ClickHouse::shared(), &pair.source.name, false));
+    for target in ["out.duckdb", &pair.store.url(), &clickhouse.url(), "files:out"] {
+        let tuned = scene.decant(&["tune", &scene.url(), target, "t", "--json"]).run().succeeds().json();
+        for setting in ["readers", "writers", "batch_size"] {
+            let trials = tuned["trials"].as_array().unwrap();
+            assert!(trials.iter().any(|trial| trial[setting] != tuned["default"][setting]), "{tuned}");
+        }
+        assert!(tuned["rows"] != 0 && tuned["best"]["rows_per_s"].as_u64() >= tuned["default"]["rows_per_s"].as_u64());
+    }
+    assert_eq!(scene.target_tables(), [""; 0]);
+    assert_eq!(pair.store.rows("SELECT relname FROM pg_class WHERE relname ~ 'staging|tune'"), [""; 0]);
+    assert_eq!(clickhouse.rows("SHOW TABLES"), ["_decant_records"]);
+    assert_eq!(scene.path("out/_decant").read_dir().unwrap().count(), 0);
+    let text = scene.decant(&["tune", &scene.url(), "duckdb::memory:", "t"]).run().succeeds().stdout;
+    ["Writers\n       1 ", "█", "--readers ", "[executor]"].iter().for_each(|part| assert_contains(&text, part));
+}
+
+#[test]
+fn tune_stops_when_its_time_is_up_and_takes_one_table() {
+    let scene = Scene::new(&format!("{TABLE}; CREATE VIEW slow AS SELECT pg_sleep(100)::text AS nothing"));
+    let tune = |arguments: &[&str]| scene.decant(&["tune", &scene.url(), "out.duckdb"]).args(arguments).run();
+    tune(&["slow", "--time", "1"]).ends(2, &["not one trial ended"]);
+    tune(&[]).ends(2, &["takes one table"]);
+    assert_eq!(scene.target_tables(), [""; 0]);
+}
+
+#[test]
+fn a_rate_holds_the_readers_back_and_is_no_stall() {
+    let scene = Scene::new(TABLE);
+    for rate in ["10000", "400KiB/s"] {
+        let table = scene.copy(&["--max-rate", rate, "--stall-timeout", "1", "--retries", "0"]).succeeds().table();
+        assert_eq!(table["bottleneck"], "--max-rate");
+    }
+    scene.assert_same("SELECT * FROM t");
+    scene.copy(&["--max-rate", "0"]).ends(2, &["--max-rate must be at least 1"]);
+}
+
+#[test]
+fn small_tables_share_commits_and_one_that_fails_holds_back_no_other() {
+    let tables: String =
+        (0..80).map(|n| format!("CREATE TABLE t{n} AS SELECT generate_series(0, {n}) AS id;")).collect();
+    let scene = Scene::new(&tables);
+    scene.set_up_page_read();
+    assert_contains(scene.copy(&[]).succeeds().table()["reasons"].to_string(), "COPY is quicker for small ones");
+    scene.target_sql(
+        "COMMENT ON TABLE t1 IS 'mine'; CREATE TABLE child (id int); DROP TABLE t2; CREATE VIEW t2 AS FROM child",
+    );
+    scene.sql(&(0..80).map(|n| format!("INSERT INTO t{n} VALUES (-1);")).collect::<String>());
+    scene.copy(&[]).ends(1, &["t2 in the target is a view", "79 tables copied, 1 failed"]);
+    [0, 1, 3, 79].iter().for_each(|n| scene.assert_same(&format!("SELECT * FROM t{n}")));
+    assert_eq!(scene.target_rows("SELECT comment FROM duckdb_tables() WHERE table_name = 't1'"), ["mine"]);
+}
