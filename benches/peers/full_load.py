@@ -78,13 +78,15 @@ def memory_at_ten_times(table: str) -> None:
     source.settle(larger)
     rows = []
     for name in (table, larger):
-        runs = [ours(name, TO_FILE, read) for read in ("pages", "copy")]
+        runs = [ours(name, TO_FILE, read) for read in measure.READS]
+        measure.remove_file()
+        runs.append(measure.decant(name, "--memory-limit", "256MB"))
         count = source.query(f"SELECT count(*) FROM {name}")
         if str(measure.query_file(f"SELECT count(*) FROM {name}")) != count:
             raise SystemExit(f"{name} arrived with the wrong number of rows")
         rows.append([f"{int(count):,}", *(f"{run.seconds:.1f} s, {run.peak_mib:.0f} MiB" for run in runs)])
     source.query(f"DROP TABLE {larger}")
-    measure.print_table(f"Time and peak memory for {table} to a file.", ["Rows", "Page read", "COPY"], rows)
+    measure.print_table(f"Time and peak memory for {table} to a file.", ["Rows", "Page read", "COPY", "Page read, limited to 256 MB"], rows)
 
 
 def cost_of_checkpoints(table: str, rounds: int) -> None:

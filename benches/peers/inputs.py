@@ -12,6 +12,8 @@ from unittest.mock import patch
 
 import duckdb
 import measure
+import plans
+import serve
 import source
 import to_clickhouse
 import to_files
@@ -179,3 +181,28 @@ def compare(names: list[str], targets: list[str], rounds: int) -> None:
         ["Input", *(store.name for store in chosen)],
         rows,
     )
+
+
+def interfaces(rounds: int) -> None:
+    """Full loads into a file, through each way of asking for one."""
+
+    def timed(*arguments: str) -> Run:
+        return measure.run([measure.DECANT, *arguments], timed_inside=False)
+
+    def afresh(load: Callable[[], Run]) -> Run:
+        measure.remove_file()
+        return load()
+
+    def served(tables: str) -> Run:
+        """Once it has loaded them, less its start."""
+        with serve.server(str(FILE.resolve()), tables, "mode = 'full'"):
+            return timed(*serve.refresh_command()[1:])
+
+    rows = []
+    for name, tables in (("One row", "one_row.t"), ("200 small tables", "small.t*"), ("2,000,000 rows", "plain.t")):
+        plans.write(f'[tasks.one]\ncopy = "{tables}"\n')
+        loads = [partial(timed, "copy", "", str(FILE), tables), partial(timed, *serve.refresh_command()[1:])]
+        runs = measure.in_turns([partial(afresh, load) for load in loads], rounds)
+        runs += measure.in_turns([partial(afresh, partial(served, tables))], rounds)
+        rows.append([name, *(f"{run.seconds:.2f} s" for run in runs)])
+    measure.print_table("Into a file, by each interface.", ["Input", "decant copy", "decant run", "A server's reload"], rows)

@@ -5,6 +5,7 @@ import sys
 
 import duckdb
 import full_load
+import inputs
 import measure
 import plans
 import refresh
@@ -13,16 +14,19 @@ import source
 import to_clickhouse
 import to_files
 import to_postgres
+import tune
 
 TABLES = ["lineitem", "fact", "wide_text"]
 SUITES = ["full", "memory", "refresh", "watermark", "checkpoints", "postgres", "postgres-refresh", "plans", "serve"]
-SUITES += ["clickhouse", "files"]
+SUITES += ["clickhouse", "files", "inputs", "tune"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="for the suites of full loads")
+    parser.add_argument("--inputs", nargs="+", default=[], help="schemas of fixtures/bench/inputs.sql")
+    parser.add_argument("--targets", nargs="+", default=[], help="for the inputs suite, as its columns name them")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of rows")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
@@ -33,7 +37,7 @@ def main() -> None:
     )
     by_table = {"full", "postgres", "clickhouse", "files"}
     needed = set(arguments.tables if by_table & set(arguments.suites) else [])
-    if set(arguments.suites) - by_table:
+    if set(arguments.suites) - by_table - {"inputs"}:
         needed.add("fact")
     for table in sorted(needed):
         print(f"creating {table}", file=sys.stderr)
@@ -60,6 +64,12 @@ def main() -> None:
         to_clickhouse.compare(arguments.tables, arguments.rounds)
     if "files" in arguments.suites:
         to_files.compare(arguments.tables, arguments.rounds)
+    if "inputs" in arguments.suites:
+        inputs.create(arguments.scale)
+        inputs.compare(arguments.inputs, [name.lower() for name in arguments.targets], arguments.rounds)
+        inputs.interfaces(arguments.rounds)
+    if "tune" in arguments.suites:
+        tune.defaults_beside_best("fact")
     measure.remove_file()
     with to_postgres.second_server() as target:
         if "postgres" in arguments.suites:

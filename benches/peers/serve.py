@@ -26,10 +26,10 @@ CLIENTS, REFRESHES, LIVE_ROWS = 32, 200, 50_000
 
 
 @contextmanager
-def server(target: str, table: str) -> Iterator[tuple[str, int]]:
+def server(target: str, table: str, more: str = "") -> Iterator[tuple[str, int]]:
     """Gives the SQL port's URL and the process id."""
     config, folder = plans.PROJECT / "decant.toml", plans.PROJECT / ".decant/server"
-    config.write_text(f'[connections]\nsource = ""\ntarget = "{target}"\n[tasks.one]\ncopy = "{table}"\n')
+    config.write_text(f'[connections]\nsource = ""\ntarget = "{target}"\n[tasks.one]\ncopy = "{table}"\n{more}')
     command = [measure.DECANT, "serve", "--config", str(config), "--http=127.0.0.1:0", "--sql=127.0.0.1:0"]
     (folder / "addresses.json").unlink(missing_ok=True)
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:

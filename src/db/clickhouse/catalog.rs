@@ -66,11 +66,16 @@ impl ColumnEntry {
 pub struct Names {
     pub table: Table,
     pub prefix: String,
+    is_cluster: bool,
 }
 
 impl Names {
-    pub fn of(table: Table) -> Names {
-        Names { prefix: format!("_decant_{}_", short_digest(&table.name)), table }
+    pub fn of(store: &ChStore, table: Table) -> Names {
+        Names {
+            prefix: format!("_decant_{}_", short_digest(&table.name)),
+            table,
+            is_cluster: store.cluster().is_some(),
+        }
     }
 
     /// An empty table that is the pattern for a load's chunks. It is the first to be made and the last to go.
@@ -89,12 +94,14 @@ impl Names {
 pub struct Listing(pub Vec<Entry>);
 
 impl Listing {
-    pub fn read(node: &Node, Names { table, prefix }: &Names) -> Result<Listing> {
+    pub fn read(node: &Node, &Names { ref table, ref prefix, is_cluster }: &Names) -> Result<Listing> {
         let [database, name, prefix, records] = [&table.database, &table.name, prefix, records::TABLE].map(sql::string);
+        // With any condition but on its name, the server writes out every table's definition.
+        let or_shows = if is_cluster { format!(" OR position(engine_full, {prefix})") } else { String::new() };
         node.rows(&format!(
             "SELECT name, uuid, engine, engine_full, comment, total_rows, sorting_key, create_table_query \
              FROM system.tables WHERE database = {database} \
-             AND (name IN ({name}, {records}) OR startsWith(name, {prefix}) OR position(engine_full, {prefix}))"
+             AND (name IN ({name}, {records}) OR startsWith(name, {prefix}){or_shows})"
         ))
         .map(Listing)
     }
@@ -142,6 +149,7 @@ pub struct Standing {
     pub is_level: bool,
 }
 
+#[derive(Clone)]
 pub struct Survey {
     /// One for each node.
     pub listings: Vec<Listing>,
@@ -149,6 +157,14 @@ pub struct Survey {
 }
 
 impl Survey {
+    /// Whether an earlier load has left anything.
+    pub fn has_leftovers(&self, names: &Names) -> bool {
+        self.listings.iter().any(|listing| {
+            listing.0.iter().filter(|entry| entry.name.starts_with(&names.prefix)).count()
+                > listing.shown(names).filter(|_| names.is_cluster).count()
+        })
+    }
+
     pub fn take(store: &ChStore, names: &Names) -> Result<Survey> {
         let (table, listings) = (&names.table, store.on_each(|node| Listing::read(node, names))?);
         for (node, listing) in store.nodes.iter().zip(&listings) {

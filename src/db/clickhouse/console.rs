@@ -39,7 +39,7 @@ impl ChConsole {
     }
 
     fn survey(&self, table: &TargetName) -> Result<(Names, Survey)> {
-        let names = Names::of(self.0.table(table));
+        let names = Names::of(&self.0, self.0.table(table));
         Survey::take(&self.0, &names).map(|survey| (names, survey))
     }
 }
@@ -74,7 +74,7 @@ impl Console for ChConsole {
     }
 
     fn notes(&self) -> Result<Notes> {
-        let listing = Listing::read(self.0.first(), &Names::of(self.records()))?;
+        let listing = Listing::read(self.0.first(), &Names::of(&self.0, self.records()))?;
         records::notes(self.0.first(), &listing, &self.records())
     }
 
@@ -108,7 +108,7 @@ impl Console for ChConsole {
 
     fn drop_tables(&self, tables: &[TargetName]) -> Result<()> {
         let target = self.target()?;
-        for names in tables.iter().map(|table| Names::of(self.0.table(table))) {
+        for names in tables.iter().map(|table| Names::of(&self.0, self.0.table(table))) {
             let listings = self.0.on_each(|node| {
                 target.drop_tables(node, std::slice::from_ref(&names.table))?;
                 Listing::read(node, &names)

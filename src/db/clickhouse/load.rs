@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::catalog::{Listing, Names, Standing, Survey};
 use super::design::{Design, create_plain};
+use super::digests;
 use super::merge::Merge;
 use super::node::Lock;
 use super::sql::{self, Table};
 use super::staging::Staging;
 use super::target::ChTarget;
-use super::{digests, records};
 use crate::contract::{BadKey, ChunkSink, ChunkStream, Load, LoadSpec, RangeCounts};
 use crate::db::records::to_json;
 use crate::db::refusals;
@@ -46,16 +46,22 @@ pub struct ChLoad<'a> {
 impl<'a> ChLoad<'a> {
     pub(super) fn open(target: &'a ChTarget<'a>, spec: &LoadSpec) -> Result<ChLoad<'a>> {
         let (store, templates) = (&target.store, &*target.templates);
-        let names = Names::of(store.table(&spec.target));
+        let names = Names::of(store, store.table(&spec.target));
         let lock = store.first().lock(&format!("decant is loading {}", names.table))?;
         let _lock = lock.ok_or_else(|| refusals::another_loader(&spec.target))?;
-        target.create_database(&names.table)?;
+        let inspected = target.survey(&spec.target)?;
+        target.prepare(&names.table, &inspected.listings[0])?;
+        let (design, pattern) = (Design::new(store, templates, spec, inspected.standing.as_ref())?, names.load());
+        let mut rows = Staging::new(target, &names, ("chunk", pattern.clone()), &design.pairs, &design.shard_key);
+        if spec.is_small && design.is_direct && !spec.keep_staging && !inspected.has_leftovers(&names) {
+            store.execute(&design.create(templates, rows.write_straight_to(names.fresh("rows"))))?;
+            let (spec, standing) = (spec.clone(), inspected.standing);
+            return Ok(ChLoad { target, spec, names, standing, design, rows, keys: None, is_resumed: false, _lock });
+        }
         let Survey { listings, standing } = Survey::take(store, &names)?;
-        if !target.is_as_inspected(&spec.target, standing.as_ref()) {
+        if standing.as_ref().map(|now| &now.front.uuid) != inspected.standing.as_ref().map(|then| &then.front.uuid) {
             return Err(Error::new(ErrorKind::Passing, format!("{} was just loaded by another copy", spec.target)));
         }
-        let (design, pattern) = (Design::new(store, templates, spec, standing.as_ref())?, names.load());
-        let rows = Staging::new(target, &names, ("chunk", pattern.clone()), &design.pairs, &design.shard_key);
 
         let create = design.create_staging(templates, &pattern);
         let like = standing.as_ref().map(|standing| standing.entry.signature()).filter(|_| design.is_direct);
@@ -71,9 +77,6 @@ impl<'a> ChLoad<'a> {
         }
         target.clear_away(&names, &listings, &kept)?;
         if !is_resumed {
-            if listings[0].get(records::TABLE).is_none() {
-                records::create(store.first(), &pattern)?;
-            }
             store.execute(&create)?;
             let begun = sql::string(&to_json(&Begun { resume_as, columns: spec.columns.clone() }));
             store.first().execute(&format!("ALTER TABLE {pattern} MODIFY COMMENT {begun}"))?;
@@ -170,7 +173,8 @@ impl Load for ChLoad<'_> {
     }
 
     fn complete(&self, step: Step) -> Result<bool> {
-        if step == Step::Analyze && !self.spec.keep_staging {
+        let has_left_nothing = self.rows.straight_to().is_some() && self.standing.is_none();
+        if step == Step::Analyze && !self.spec.keep_staging && !has_left_nothing {
             // What is left only takes space, until the next load.
             let _ = self.clear();
         }

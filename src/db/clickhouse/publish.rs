@@ -20,8 +20,9 @@ const READERS_WAIT: Duration = Duration::from_secs(2);
 
 impl ChLoad<'_> {
     pub(super) fn publish(&self, commit: &Commit) -> Result<Applied> {
-        let (store, next) = (&self.target.store, self.names.fresh("rows"));
-        let (staged, promised) = (store.count(self.rows.rows())?, self.rows.promised_rows());
+        let (store, promised, is_filled) = (&self.target.store, self.rows.promised_rows(), self.rows.straight_to());
+        let next = is_filled.cloned().unwrap_or_else(|| self.names.fresh("rows"));
+        let staged = is_filled.map_or_else(|| store.count(self.rows.rows()), |_| Ok(promised))?;
         if staged != promised {
             let message = format!("staging holds {staged} rows, and its receipts say {promised}");
             return Err(Error::new(ErrorKind::Passing, message));
@@ -44,8 +45,10 @@ impl ChLoad<'_> {
             return Ok(applied);
         }
 
-        store.execute(&self.design.create(&self.target.templates, &next))?;
-        store.on_each(|node| fill.iter().try_for_each(|sql| node.execute(sql)))?;
+        if is_filled.is_none() {
+            store.execute(&self.design.create(&self.target.templates, &next))?;
+            store.on_each(|node| fill.iter().try_for_each(|sql| node.execute(sql)))?;
+        }
         // Counted afresh, so that rows which someone has just inserted are not lost in silence.
         let (rows, expected) = (store.count(&next)?, old_rows()? + applied.inserted - applied.deleted);
         if rows != expected {

@@ -19,8 +19,9 @@ const INSERT_ROWS: Block = Block("CLICKHOUSE_INSERT_ROWS");
 pub struct Staging<'a> {
     target: &'a ChTarget<'a>,
     names: Names,
-    /// Has no rows. Chunks are made like it.
+    /// Chunks are made like it. It has no rows, unless it `takes_all`.
     pattern: Table,
+    takes_all: bool,
     /// What its chunks' names say that they hold.
     kind: &'static str,
     encoder: Encoder,
@@ -45,12 +46,23 @@ impl<'a> Staging<'a> {
             target,
             names,
             pattern,
+            takes_all: false,
             kind,
             encoder,
             shard_key,
             buffers: Mutex::default(),
             chunks: Mutex::default(),
         }
+    }
+
+    /// For a table that is too small to be worth its chunks' statements. It can't be resumed.
+    pub fn write_straight_to(&mut self, next: Table) -> &Table {
+        (self.pattern, self.takes_all) = (next, true);
+        &self.pattern
+    }
+
+    pub fn straight_to(&self) -> Option<&Table> {
+        self.takes_all.then_some(&self.pattern)
     }
 
     /// Takes on the chunks that still have all their rows. A server that crashes can lose some.
@@ -91,15 +103,19 @@ impl<'a> Staging<'a> {
 
 impl ChunkSink for Staging<'_> {
     fn write_chunk(&self, stream: &ChunkStream) -> Result<()> {
-        let (store, table) = (&self.target.store, self.names.fresh(self.kind));
-        store.execute(&format!("CREATE TABLE {table} AS {} COMMENT 'being written'", self.pattern))?;
+        let (store, table) =
+            (&self.target.store, self.straight_to().cloned().unwrap_or_else(|| self.names.fresh(self.kind)));
+        if !self.takes_all {
+            store.execute(&format!("CREATE TABLE {table} AS {} COMMENT 'being written'", self.pattern))?;
+        }
         // The nodes take turns at dealing rows to the shards.
         let node = &store.nodes[stream.chunk().id as usize % store.nodes.len()];
         let (insert, most) = (self.insert_statement(&table), self.target.insert_bytes);
         // Each insert is sent whole, so a slow source can't make the server give up on one.
-        let mut blocks = self.buffers.lock().pop().unwrap_or_default();
+        let (mut blocks, mut rows) = (self.buffers.lock().pop().unwrap_or_default(), 0);
         while let Some(batch) = stream.next_batch()? {
             blocks.reserve(if blocks.is_empty() { most + most / 4 } else { 0 });
+            rows += batch.num_rows() as u64;
             self.encoder.put_block(&mut blocks, &batch)?;
             if blocks.len() >= most {
                 node.insert(&insert, &mut blocks)?;
@@ -109,8 +125,13 @@ impl ChunkSink for Staging<'_> {
             node.insert(&insert, &mut blocks)?;
         }
         self.buffers.lock().push(blocks);
-        let receipt = stream.receipt(store.count(&table)?)?;
-        store.first().execute(&format!("ALTER TABLE {table} MODIFY COMMENT {}", sql::string(&to_json(&receipt))))?;
+        // Publishing counts the rows of the next version in any case.
+        let receipt = stream.receipt(if self.takes_all { rows } else { store.count(&table)? })?;
+        if !self.takes_all {
+            store
+                .first()
+                .execute(&format!("ALTER TABLE {table} MODIFY COMMENT {}", sql::string(&to_json(&receipt))))?;
+        }
         self.chunks.lock().insert(receipt.chunk.id, (table, receipt));
         Ok(())
     }

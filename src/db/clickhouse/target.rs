@@ -1,6 +1,6 @@
 //! The `Target` contract for ClickHouse.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -11,6 +11,7 @@ use super::digests::TableDigests;
 use super::load::{Begun, ChLoad};
 use super::node::Node;
 use super::publish::EXCHANGE_TABLES;
+use super::records;
 use super::sql::{self, Table};
 use super::staging::Staging;
 use super::store::ChStore;
@@ -33,17 +34,20 @@ pub struct ChTarget<'a> {
     /// How much a writer gathers for one insert.
     pub(super) insert_bytes: usize,
     /// What `inspect` found, which the engine's decisions rest on.
-    inspected: Mutex<HashMap<TargetName, Option<Standing>>>,
+    inspected: Mutex<HashMap<TargetName, Survey>>,
+    /// The databases that are known to be ready for loads.
+    databases: Mutex<HashSet<String>>,
 }
 
 impl<'a> ChTarget<'a> {
     pub fn new(store: &'a ChStore, templates: Arc<Templates>, insert_bytes: usize) -> Self {
-        ChTarget { store, templates, insert_bytes, inspected: Mutex::default() }
+        ChTarget { store, templates, insert_bytes, inspected: Mutex::default(), databases: Mutex::default() }
     }
 
-    pub(super) fn is_as_inspected(&self, table: &TargetName, standing: Option<&Standing>) -> bool {
-        let uuid = |standing: Option<&Standing>| standing.map(|standing| standing.front.uuid.clone());
-        self.inspected.lock().get(table).is_none_or(|inspected| uuid(inspected.as_ref()) == uuid(standing))
+    /// As `inspect` found it, if that has run.
+    pub(super) fn survey(&self, table: &TargetName) -> Result<Survey> {
+        let inspected = self.inspected.lock().get(table).cloned();
+        inspected.map_or_else(|| Survey::take(self.store, &Names::of(self.store, self.store.table(table))), Ok)
     }
 
     fn create_database_statement(&self, table: &Table) -> String {
@@ -65,6 +69,17 @@ impl<'a> ChTarget<'a> {
         self.store.on_each(create).map(drop)
     }
 
+    /// Makes sure of the database and its records.
+    pub(super) fn prepare(&self, table: &Table, listing: &Listing) -> Result<()> {
+        let mut databases = self.databases.lock();
+        if !databases.contains(&table.database) {
+            self.create_database(table)?;
+            listing.get(records::TABLE).map_or_else(|| records::create(self.store.first(), table), |_| Ok(()))?;
+            databases.insert(table.database.clone());
+        }
+        Ok(())
+    }
+
     pub(super) fn drop_tables(&self, node: &Node, tables: &[Table]) -> Result<()> {
         let drop = |some| node.execute(&self.templates.render(DROP_TABLE, &[("TABLES", &sql::list(some))]));
         tables.chunks(100).try_for_each(drop)
@@ -84,13 +99,6 @@ impl<'a> ChTarget<'a> {
         }
         Ok(())
     }
-
-    fn design(&self, spec: &LoadSpec) -> Result<(Design, Option<Standing>)> {
-        let inspected = self.inspected.lock().get(&spec.target).cloned();
-        let survey = || Survey::take(self.store, &Names::of(self.store.table(&spec.target)));
-        let standing = inspected.map_or_else(|| survey().map(|survey| survey.standing), Ok)?;
-        Ok((Design::new(self.store, &self.templates, spec, standing.as_ref())?, standing))
-    }
 }
 
 impl Target for ChTarget<'_> {
@@ -108,22 +116,22 @@ impl Target for ChTarget<'_> {
     }
 
     fn inspect(&self, table: &TargetName) -> Result<Inspection> {
-        let names = Names::of(self.store.table(table));
-        let Survey { listings, standing } = Survey::take(self.store, &names)?;
-        let existing = standing.as_ref().map(|Standing { rows, record, is_whole, .. }| {
+        let names = Names::of(self.store, self.store.table(table));
+        let survey = Survey::take(self.store, &names)?;
+        let existing = survey.standing.as_ref().map(|Standing { rows, record, is_whole, .. }| {
             let loaded = record.as_ref().map(|record| match *is_whole && record.weights == self.store.weights {
                 true => record.loaded.clone(),
                 false => record.loaded.clone().reset(),
             });
             Existing { rows: *rows, loaded }
         });
-        self.inspected.lock().insert(table.clone(), standing);
-        let staged_columns = Begun::of(&listings[0], &names).map(|begun| begun.columns);
+        let staged_columns = Begun::of(&survey.listings[0], &names).map(|begun| begun.columns);
+        self.inspected.lock().insert(table.clone(), survey);
         Ok(Inspection { existing, staged_columns, locations: Vec::new() })
     }
 
     fn plan(&self, spec: &LoadSpec) -> Result<LoadPlan> {
-        let names = Names::of(self.store.table(&spec.target));
+        let names = Names::of(self.store, self.store.table(&spec.target));
         refusals::check_no_actions(spec)?;
         if ["system", "information_schema"].contains(&&*names.table.database.to_lowercase())
             || names.table.name.starts_with("_decant_")
@@ -133,7 +141,8 @@ impl Target for ChTarget<'_> {
         } else if spec.method == Method::InsertUnseen && spec.watermark.is_none() {
             return Err(refusals::no_watermark());
         }
-        let ((design, standing), pattern) = (self.design(spec)?, names.load());
+        let (survey, pattern) = (self.survey(&spec.target)?, names.load());
+        let design = Design::new(self.store, &self.templates, spec, survey.standing.as_ref())?;
         let staging = Staging::new(self, &names, ("chunk", pattern.clone()), &design.pairs, &design.shard_key);
         let next = names.fresh("rows");
         let sql = vec![
@@ -142,7 +151,9 @@ impl Target for ChTarget<'_> {
             design.create(&self.templates, &next),
             self.templates.render(EXCHANGE_TABLES, &[("TABLE", &names.table.to_string()), ("NEXT", &next.to_string())]),
         ];
-        let needs_only_rows = design.keeps_definition && standing.is_some_and(|standing| standing.is_level);
+        let needs_only_rows = design.keeps_definition
+            && !survey.has_leftovers(&names)
+            && survey.standing.is_some_and(|standing| standing.is_level);
         let shards =
             self.store.cluster().map(|_| format!("shards: {}, by {}", self.store.nodes.len(), design.shard_key));
         Ok(LoadPlan { reasons: design.reasons.into_iter().chain(shards).collect(), sql, needs_only_rows })

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::loader::Delivery;
 use super::manifest::{self, DataFile, Field, Manifest};
-use super::places::{self, Places, at, read_json, write_json};
+use super::places::{self, Places, at, jot_json, read_json};
 use super::target::FilesTarget;
 use super::{delimited, parquet};
 use crate::contract::{Applied, ChunkSink, ChunkStream, Commit, Load, LoadSpec, Loaded, Mark};
@@ -62,7 +62,7 @@ impl<'a> FilesLoad<'a> {
         if !is_resumed {
             load.clear()?;
             load.places.create_like_table(&staging)?;
-            write_json(&staging.join("load.json"), &begun)?;
+            jot_json(&staging.join("load.json"), &begun)?;
         }
         for name in places::names_in(&staging)?.iter().filter(|name| name.ends_with(".receipt")) {
             let is_whole = |staged: &Staged| {
@@ -162,7 +162,7 @@ impl ChunkSink for FilesLoad<'_> {
         let batches = batches.inspect(|batch| rows += batch.as_ref().map_or(0, RecordBatch::num_rows) as u64);
         let bytes = self.write(&self.chunk(id), batches)?;
         let staged = Staged { receipt: stream.receipt(rows)?, bytes };
-        write_json(&self.chunk(id).with_extension("receipt"), &staged)?;
+        jot_json(&self.chunk(id).with_extension("receipt"), &staged)?;
         self.chunks.lock().insert(id, staged);
         Ok(())
     }

@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::db::records::SCHEMA;
+use crate::db::records::{SCHEMA, to_json};
 use crate::model::{Error, Result, TargetName, short_digest};
 
 /// So that a name can neither leave the folder nor need quotes.
@@ -88,6 +88,11 @@ pub fn lock_file(folder: &Path) -> Result<File> {
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let bytes = if_present(fs::read(path), path)?;
     bytes.map(|bytes| serde_json::from_slice(&bytes).map_err(|error| at(path)(error.into()))).transpose()
+}
+
+/// For a file that a crash may spoil, since it only saves work.
+pub fn jot_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    fs::write(path, to_json(value)).map_err(at(path))
 }
 
 /// The file appears whole or not at all.

@@ -50,7 +50,7 @@ fn proxy(port: u16, word: &'static str, stalls: bool, tls: Option<SslAcceptor>) 
 
 #[test]
 fn a_lost_or_stalled_reply_doubles_nothing_and_never_swaps_back() {
-    let both = Both::new(&numbers(1000));
+    let both = Both::new(&numbers(70_000));
     both.copy(&[]).succeeds();
     let words = ["Native", "MODIFY COMMENT", "ATTACH PARTITION", "max(version)", "EXCHANGE"];
     for (word, stalls) in words.map(|word| (word, false)).into_iter().chain([("EXCHANGE", true)]) {
@@ -61,7 +61,7 @@ fn a_lost_or_stalled_reply_doubles_nothing_and_never_swaps_back() {
                 .run()
                 .ends(0, &["retry 1"]);
             assert!(!is_due.load(Ordering::SeqCst));
-            both.assert_same("SELECT * FROM t");
+            both.assert_same("SELECT count(*), sum(id * v) FROM t");
             assert_eq!(both.store.leftovers(), [""; 0]);
         }
     }

@@ -216,7 +216,7 @@ fn merges_that_go_together_survive_a_kill_at_every_durable_step<S: Subject>() {
 }
 
 fn a_merge_survives_a_kill_at_every_durable_step<S: Subject>() {
-    Trial::<S>::new(&[("facts", 20_000, true)]).kill_at_every_step(&[]);
+    Trial::<S>::new(&[("facts", 20_000, true), ("keyless", 500, false)]).kill_at_every_step(&[]);
 }
 
 fn going_together_is_refused<S: Subject>() {
