@@ -25,7 +25,7 @@ def main(folder: str, http_port: str, tcp_port: str, more: str = "") -> None:
     threading.Thread(target=stop_with_input, daemon=True).start()
     listen = "".join(f"SYSTEM START LISTEN {port};" for port in ["TCP", "HTTP"])
     sleep = "SELECT sleep(86400) SETTINGS function_sleep_max_microseconds_per_block = 0"
-    result = chdb._chdb.query(listen + sleep, "TSV", path="data")
+    result = chdb._chdb.query(listen + sleep, "TSV", path="data")  # type: ignore[attr-defined, unused-ignore]
     sys.exit(f"ClickHouse ended: {result.error_message()}")
 
 

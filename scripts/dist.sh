@@ -10,7 +10,7 @@ install -D -s target/release/decant "$root/bin/decant"
 install -D -m 644 -t "$root/lib" target/release/libduckdb.so
 install -D -m 644 -t "$root/lib/systemd/system" packaging/decant.service
 install -D -m 644 -t "$root/share/doc/decant" README.md LICENSE data_copy.xml
-cp -r docs "$root/share/doc/decant/"
+cp -R docs "$root/share/doc/decant/"
 
 "$root/bin/decant" manual "$root/share/man/man1"
 for place in bash:bash-completion/completions/decant zsh:zsh/site-functions/_decant fish:fish/vendor_completions.d/decant.fish; do

@@ -15,7 +15,9 @@ import apitap  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
 def main(source: str, target: str, tables: str, pipes: str, order_by: str, *finishing: str) -> None:
     started = time.perf_counter()
-    which = {"tables": tables.split(",")} if "," in tables else {"table": tables if "." in tables else f"public.{tables}"}
+    which = (
+        {"tables": tables.split(",")} if "," in tables else {"table": tables if "." in tables else f"public.{tables}"}
+    )
     apitap.transfer(source, target, **which, parallel=int(pipes), order_by=order_by or None)
     if finishing:
         subprocess.run(["scripts/psql.sh", "--quiet", target, *finishing], check=True)

@@ -1,4 +1,4 @@
-"""A proxy on loopback that puts the benchmark's source 20 ms away. It prints its port, and runs until its input closes."""
+"""A proxy on loopback that puts the source 20 ms away. It prints its port, and runs until its input closes."""
 
 import os
 import queue

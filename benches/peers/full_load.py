@@ -86,7 +86,11 @@ def memory_at_ten_times(table: str) -> None:
             raise SystemExit(f"{name} arrived with the wrong number of rows")
         rows.append([f"{int(count):,}", *(f"{run.seconds:.1f} s, {run.peak_mib:.0f} MiB" for run in runs)])
     source.query(f"DROP TABLE {larger}")
-    measure.print_table(f"Time and peak memory for {table} to a file.", ["Rows", "Page read", "COPY", "Page read, limited to 256 MB"], rows)
+    measure.print_table(
+        f"Time and peak memory for {table} to a file.",
+        ["Rows", "Page read", "COPY", "Page read, limited to 256 MB"],
+        rows,
+    )
 
 
 def cost_of_checkpoints(table: str, rounds: int) -> None:

@@ -36,7 +36,11 @@ class Input:
         return f"{self.schema}.t*"
 
     def total(self, rows_of: Callable[[str], str]) -> str:
-        return "SELECT CAST(sum(n) AS TEXT) FROM (" + " UNION ALL ".join(f"SELECT count(*) AS n FROM {rows_of(t)}" for t in self.tables()) + ") AS counts"
+        return (
+            "SELECT CAST(sum(n) AS TEXT) FROM ("
+            + " UNION ALL ".join(f"SELECT count(*) AS n FROM {rows_of(t)}" for t in self.tables())
+            + ") AS counts"
+        )
 
 
 INPUTS = [
@@ -124,15 +128,44 @@ def stores(postgres: to_postgres.Target, node: to_clickhouse.Node) -> list[Store
     create_table, folder = "CREATE TABLE {1} AS FROM {0};", to_files.FOLDER
     to_parquet = "COPY {0} TO '" + str(folder) + "/{1}' (FORMAT parquet, PER_THREAD_OUTPUT);"
     return [
-        Store("Memory", tuple, partial(extension, ":memory:", create_table), library, lambda _, run, __: run.output["check"]),
-        Store("File", measure.remove_file, partial(extension, str(FILE), create_table), partial(command, str(FILE)),
-              lambda given, _, is_ours: measure.query_file(in_schema(given, is_ours)), str(FILE)),
-        Store("PostgreSQL", empty_postgres, partial(apitap, postgres.url()), partial(command, postgres.url()),
-              lambda given, *_: source.psql(postgres.url(), "--command", in_schema(given, True)), postgres.url()),
-        Store("ClickHouse", empty_node, partial(apitap, node.url()), partial(command, node.url()),
-              lambda given, _, is_ours: node.query(in_schema(given, is_ours, "store.")), node.url()),
-        Store("Parquet", to_files.empty, partial(extension, ":memory:", to_parquet), partial(command, f"files:{folder}"),
-              lambda *_: duckdb.sql(f"SELECT count(*) FROM '{folder}/*/*.parquet'").fetchall()[0][0]),
+        Store(
+            "Memory",
+            tuple,
+            partial(extension, ":memory:", create_table),
+            library,
+            lambda _, run, __: run.output["check"],
+        ),
+        Store(
+            "File",
+            measure.remove_file,
+            partial(extension, str(FILE), create_table),
+            partial(command, str(FILE)),
+            lambda given, _, is_ours: measure.query_file(in_schema(given, is_ours)),
+            str(FILE),
+        ),
+        Store(
+            "PostgreSQL",
+            empty_postgres,
+            partial(apitap, postgres.url()),
+            partial(command, postgres.url()),
+            lambda given, *_: source.psql(postgres.url(), "--command", in_schema(given, True)),
+            postgres.url(),
+        ),
+        Store(
+            "ClickHouse",
+            empty_node,
+            partial(apitap, node.url()),
+            partial(command, node.url()),
+            lambda given, _, is_ours: node.query(in_schema(given, is_ours, "store.")),
+            node.url(),
+        ),
+        Store(
+            "Parquet",
+            to_files.empty,
+            partial(extension, ":memory:", to_parquet),
+            partial(command, f"files:{folder}"),
+            lambda *_: duckdb.sql(f"SELECT count(*) FROM '{folder}/*/*.parquet'").fetchall()[0][0],
+        ),
     ]
 
 
@@ -205,4 +238,6 @@ def interfaces(rounds: int) -> None:
         runs = measure.in_turns([partial(afresh, load) for load in loads], rounds)
         runs += measure.in_turns([partial(afresh, partial(served, tables))], rounds)
         rows.append([name, *(f"{run.seconds:.2f} s" for run in runs)])
-    measure.print_table("Into a file, by each interface.", ["Input", "decant copy", "decant run", "A server's reload"], rows)
+    measure.print_table(
+        "Into a file, by each interface.", ["Input", "decant copy", "decant run", "A server's reload"], rows
+    )

@@ -96,7 +96,10 @@ def in_turns(loads: Sequence[Callable[[], Run]], rounds: int) -> list[Run]:
 
 def beside(runs: list[Run]) -> list[str]:
     """The time of the first, and the others' with their ratios to it."""
-    return [f"{runs[0].seconds:.2f} s", *(f"{r.seconds:.2f} s, **{runs[0].seconds / r.seconds:.2f}x**" for r in runs[1:])]
+    return [
+        f"{runs[0].seconds:.2f} s",
+        *(f"{r.seconds:.2f} s, **{runs[0].seconds / r.seconds:.2f}x**" for r in runs[1:]),
+    ]
 
 
 def costs(runs: list[Run]) -> list[str]:

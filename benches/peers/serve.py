@@ -66,7 +66,7 @@ def directly() -> Iterator[Callable[[str], None]]:
     """Through the C API of the DuckDB that decant links, which is not the Python package's, on a copy of the file."""
     duck = ctypes.CDLL(os.environ["DUCKDB_LIB_DIR"] + "/libduckdb.so")
     database, connection, result = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.create_string_buffer(256)
-    duck.duckdb_open(bytes(shutil.copy(measure.FILE, measure.FILE.with_stem("copy"))), ctypes.byref(database))
+    duck.duckdb_open(os.fsencode(shutil.copy(measure.FILE, measure.FILE.with_stem("copy"))), ctypes.byref(database))
     duck.duckdb_connect(database, ctypes.byref(connection))
 
     def query(sql: str) -> None:
@@ -89,7 +89,9 @@ def queries(rounds: int) -> None:
             direct, served = milliseconds([partial(duck, sql), partial(port.execute, sql)], 101)
             rows.append([name, f"DuckDB, {direct:.1f} ms", f"{served:.1f} ms, **{served - direct:+.1f} ms**"])
         with connect("") as postgres:
-            theirs, ours = milliseconds([partial(each.execute, "SELECT * FROM served") for each in (postgres, port)], rounds)
+            theirs, ours = milliseconds(
+                [partial(each.execute, "SELECT * FROM served") for each in (postgres, port)], rounds
+            )
     rows.append(["A million rows", f"PostgreSQL, {theirs:.0f} ms", f"{ours:.0f} ms, **{theirs / ours:.2f}x**"])
     measure.print_table("Queries on a million rows of fact.", ["Query", "Directly", "Through the SQL port"], rows)
     source.query("DROP TABLE served")
