@@ -42,16 +42,18 @@ impl CopyJob {
                 Error::usage("not one trial ended in the time given")
                     .with_hint("raise --time, or narrow a view with --where")
             };
-            let (first, _) = self.try_once(&job, store, FIRST_ROWS)?.ok_or_else(no_time)?;
+            let (first, 1..) = self.try_once(&job, store, FIRST_ROWS)?.ok_or_else(no_time)? else {
+                return Err(Error::usage("the start of the table has no rows to tune with"));
+            };
             let most_rows = (first.rows_per_s as f64 * time.as_secs_f64() / TRIALS) as u64;
             let (default, rows) = self.try_once(&job, store, most_rows.max(1))?.ok_or_else(no_time)?;
             let load = |[readers, writers, batch_size]: Setting| {
                 let mut job = job.clone();
                 (job.options.readers, job.options.writers) = (Some(readers), Some(writers));
                 // A size that is asked for also lifts the limit on a batch's bytes.
-                job.options.batch_size =
-                    job.options.batch_size.or(Some(batch_size).filter(|size| *size != default.batch_size));
-                job.options.batch_size.iter_mut().for_each(|size| *size = batch_size);
+                if batch_size != default.batch_size {
+                    job.options.batch_size = Some(batch_size);
+                }
                 Ok(self.try_once(&job, store, most_rows.max(1))?.map(|(trial, _)| Trial { readers, ..trial }))
             };
             let mut search = Search { trials: vec![default], load };

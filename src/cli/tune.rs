@@ -48,7 +48,7 @@ fn curves(tuned: &Tuned) -> String {
 fn advice(Tuned { rows, default, best, is_complete, .. }: &Tuned) -> String {
     let Trial { readers, writers, batch_size, .. } = best;
     let verdict = match best.rows_per_s as f64 / default.rows_per_s.max(1) as f64 {
-        _ if best == default => "Nothing was clearly faster than the defaults".to_owned(),
+        _ if best == default => "No setting is needed. Nothing was clearly faster than these defaults".to_owned(),
         ratio => format!("This was {:.0}% faster than the defaults", 100.0 * (ratio - 1.0)),
     };
     let cut_short = if *is_complete { "" } else { " The time ran out first, so a longer --time may find more." };

@@ -279,7 +279,7 @@ pub struct LoadSpec {
     pub resume_as: Option<String>,
     /// An estimate, or 0 if there is none.
     pub row_bytes: u64,
-    /// The whole table is small enough to be held in memory, and not worth resuming.
+    /// The whole table is small enough to be held in memory, and not worth resuming. If not, fail with `Outgrown`.
     pub is_small: bool,
     pub primary_key: Vec<String>,
     pub indexes: IndexPlan,

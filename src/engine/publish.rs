@@ -12,7 +12,7 @@ use crate::model::{
     CopyOptions, Error, ErrorKind, Result, Script, Status, Step, TableReport, parallel_map, side_by_side,
 };
 
-const MOST_IN_A_COMMIT: usize = 64;
+const MOST_IN_A_COMMIT: usize = 24;
 /// How long a light load waits for others.
 const GATHERING: Duration = Duration::from_millis(20);
 
@@ -113,7 +113,11 @@ pub(super) fn publish<S: Source, T: Target>(
             .iter()
             .try_for_each(|ready| run.before_publishing(&ready.load, &ready.actions))
             .and_then(|()| run.target.publish(&loads))
-            .map(Vec::into_iter),
+            .map(Vec::into_iter)
+            .map_err(|error| match loads.len() {
+                1 => error,
+                tables => error.context(format!("in one of the {tables} tables that go together")),
+            }),
     };
 
     let settle = |(options, Staged { mut report, ready })| {

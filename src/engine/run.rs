@@ -37,7 +37,7 @@ impl<'a, S: Source, T: Target> Run<'a, S, T> {
         self.source.size(&job.source).is_some_and(|bytes| bytes <= policy::SMALL_TABLE_BYTES)
     }
 
-    /// Repeats `attempt` after a passing fault, and once more if a sample gave a column too narrow a type.
+    /// Repeats `attempt` after a passing fault, and once more if a type or a size that was only estimated is too small.
     ///
     /// A retry takes the same path as a restart after a crash: it opens the load, and keeps what is still good.
     pub(super) fn persist<R>(&self, job: &TableJob, mut attempt: impl FnMut(Measure) -> Result<R>) -> Result<R> {

@@ -109,7 +109,7 @@ impl<'a, S: Source, T: Target> Attempt<'_, 'a, S, T> {
         let mut spec = LoadSpec {
             resume_as: (approach.method == Method::Replace || is_large).then_some(resume_as),
             row_bytes: policy::row_bytes(&scan.segments),
-            is_small: run.is_small(job),
+            is_small: run.is_small(job) && measure == Measure::Sample,
             may_discard: run.options.truncate,
             ..load_spec(job, origin, description, approach.method.clone(), run.options)
         };

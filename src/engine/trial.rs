@@ -34,7 +34,9 @@ pub fn try_table<'a, S: Source, T: Target>(
             ..load_spec(job, origin.clone(), table.description(), Method::Replace, run.options)
         };
         run.target.plan(&spec)?;
-        let (load, (units, tuning)) = (run.target.open(&spec)?, run.divide(&plan, &[], 0, &mut Vec::new()));
+        // The threads are those that the whole table would get.
+        let [(units, _), (_, tuning)] = [&plan, scan.plan()].map(|plan| run.divide(plan, &[], 0, &mut Vec::new()));
+        let load = run.target.open(&spec)?;
         let (mut report, progress, started): (_, Progress, _) =
             (TableReport::default(), Arc::new(|_| ()), Instant::now());
         let outcome = pipeline::run(&scan, &load, units, (&tuning, run.throttle), stop, &progress, &mut report);

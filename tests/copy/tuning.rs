@@ -59,3 +59,10 @@ fn small_tables_share_commits_and_one_that_fails_holds_back_no_other() {
     [0, 1, 3, 79].iter().for_each(|n| scene.assert_same(&format!("SELECT * FROM t{n}")));
     assert_eq!(scene.target_rows("SELECT comment FROM duckdb_tables() WHERE table_name = 't1'"), ["mine"]);
 }
+
+#[test]
+fn a_table_that_only_looks_small_is_staged() {
+    let scene = Scene::new("CREATE TABLE t AS SELECT n, repeat('x', 100000) AS v FROM generate_series(1, 200) n");
+    assert_contains(scene.copy(&[]).succeeds().table()["reasons"].to_string(), "swapping the staged table");
+    scene.assert_same("SELECT n, md5(v) FROM t");
+}

@@ -15,7 +15,10 @@ use super::state::{Published, Record, State};
 use super::target::{DuckTarget, Standing};
 use super::types;
 use crate::contract::{Applied, ChunkStream, Commit, LoadSpec, Loaded, Method, chunk_channel};
-use crate::model::{Cancel, Chunk, Error, Result};
+use crate::model::{Cancel, Chunk, Error, ErrorKind, Result};
+
+/// Compressed values and NULLs can take far more room here than in the source.
+const MOST_BYTES: usize = 8 << 20;
 
 pub struct Held {
     batches: Mutex<Vec<RecordBatch>>,
@@ -42,7 +45,11 @@ impl Held {
 
     pub fn take_chunk(&self, stream: &ChunkStream) -> Result<()> {
         while let Some(batch) = stream.next_batch()? {
-            self.batches.lock().push(batch);
+            let mut batches = self.batches.lock();
+            batches.push(batch);
+            if batches.iter().map(RecordBatch::get_array_memory_size).sum::<usize>() > MOST_BYTES {
+                return Err(Error::new(ErrorKind::Outgrown, "the table is larger than its stored size suggests"));
+            }
         }
         Ok(())
     }

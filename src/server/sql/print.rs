@@ -5,7 +5,7 @@ use std::io::Write;
 use std::ops::Range;
 
 use jiff::Timestamp;
-use jiff::tz::Offset;
+use jiff::tz::{Offset, TimeZone};
 
 use crate::model::MICROSECONDS_IN_A_DAY;
 
@@ -59,10 +59,14 @@ pub fn date(out: &mut Vec<u8>, days: i32) {
     }
 }
 
-pub fn timestamp(out: &mut Vec<u8>, microseconds: i64) {
+pub fn timestamp(out: &mut Vec<u8>, microseconds: i64, zone: Option<&TimeZone>) {
     if microseconds.unsigned_abs() >= i64::MAX as u64 {
         return infinity(out, microseconds < 0);
     }
+    let nearest = |second: i64| second.clamp(Timestamp::MIN.as_second(), Timestamp::MAX.as_second());
+    let instant = Timestamp::from_second(nearest(microseconds.div_euclid(1_000_000))).expect("within its range");
+    let offset = zone.map(|zone| zone.to_offset(instant).seconds());
+    let microseconds = microseconds.saturating_add(1_000_000 * i64::from(offset.unwrap_or(0)));
     let time = microseconds.rem_euclid(MICROSECONDS_IN_A_DAY) as u64;
     day(out, microseconds.div_euclid(MICROSECONDS_IN_A_DAY), |out| {
         let (seconds, fraction) = (time / 1_000_000, time % 1_000_000);
@@ -73,6 +77,11 @@ pub fn timestamp(out: &mut Vec<u8>, microseconds: i64) {
             out.push(b'.');
             padded(out, fraction, 6);
             while out.pop_if(|digit| *digit == b'0').is_some() {}
+        }
+        if let Some((sign, size)) = offset.map(|offset| (if offset < 0 { b'-' } else { b'+' }, offset.unsigned_abs())) {
+            let parts = [(sign, size / 3600), (b':', size / 60 % 60), (b':', size % 60)];
+            let count = 1 + usize::from(size % 3600 > 0) + usize::from(size % 60 > 0);
+            parts[..count].iter().for_each(|&(before, part)| two_digits(out, before, part as u8));
         }
     })
 }

@@ -7,6 +7,7 @@ use arrow_array::types::{
 use arrow_array::{Array, ArrowPrimitiveType, StructArray};
 use arrow_schema::{DataType, TimeUnit};
 use bytes::{BufMut, BytesMut};
+use jiff::tz::TimeZone;
 use pgwire::messages::data::DataRow;
 
 use super::print;
@@ -81,18 +82,22 @@ fn writer<'a>(array: &'a dyn Array, kind: &'static Kind, is_binary: bool) -> Opt
         (Date32, true) => each::<Date32Type>(array, |out, days| {
             out.put_i32(if days == i32::MAX { days } else { days.saturating_sub(EPOCH_DAYS) })
         }),
-        (Timestamp(TimeUnit::Microsecond, None), true) => each::<TimestampMicrosecondType>(array, |out, stamp| {
+        (Timestamp(TimeUnit::Microsecond, _), true) => each::<TimestampMicrosecondType>(array, |out, stamp| {
             let epoch = i64::from(EPOCH_DAYS) * MICROSECONDS_IN_A_DAY;
             out.put_i64(if stamp == i64::MAX { stamp } else { stamp.saturating_sub(epoch) })
         }),
         (Date32, false) => each::<Date32Type>(array, print::date),
-        (Timestamp(TimeUnit::Microsecond, None), false) => each::<TimestampMicrosecondType>(array, print::timestamp),
+        (Timestamp(TimeUnit::Microsecond, zone), false) => {
+            // DuckDB names the session's zone here.
+            let zone = zone.as_ref().map(|name| TimeZone::get(name).unwrap_or(TimeZone::UTC));
+            each::<TimestampMicrosecondType>(array, move |out, stamp| print::timestamp(out, stamp, zone.as_ref()))
+        }
         (Utf8, _) => {
             let texts = array.as_string::<i32>();
-            Box::new(move |out, row| match is_binary {
-                true => pack(out, texts.value(row), kind.packing),
-                false => pack(out, &kind.respell(texts.value(row)), Packing::Text),
-            })
+            // A client would take a NUL for the end of the text.
+            let packing = Some(if is_binary { kind.packing } else { Packing::Text })
+                .filter(|_| !texts.value_data().contains(&0))?;
+            Box::new(move |out, row| pack(out, texts.value(row), packing))
         }
         (List(_), _) => {
             let lists = array.as_list::<i32>();

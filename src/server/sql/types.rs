@@ -1,8 +1,6 @@
 //! DuckDB's types as PostgreSQL's. The commonest are written from their Arrow arrays. DuckDB turns any other into
 //! text, which is sent as it is or packed.
 
-use std::borrow::Cow;
-
 use pgwire::api::Type;
 
 /// PostgreSQL's binary form, and the text that it goes to or from DuckDB as.
@@ -31,9 +29,6 @@ pub struct Kind {
 }
 
 const PLAIN: &str = "#::VARCHAR";
-const MICROSECONDS: &str = "CASE WHEN isfinite(#) THEN (epoch_us(#) - 946684800000000)::VARCHAR \
-                            WHEN # = 'infinity' THEN '9223372036854775807' \
-                            WHEN # = '-infinity' THEN '-9223372036854775808' END";
 const INTERVAL: &str = "(hour(#) * 3600000000 + minute(#) * 60000000 + microsecond(#)) \
                         || ' ' || day(#) || ' ' || (year(#) * 12 + month(#))";
 const ZONED_TIME: &str = "epoch_us(#::TIME) || ' ' || (-date_part('timezone', #))";
@@ -71,20 +66,9 @@ pub static KINDS: [Kind; 17] = kinds! {
     ["TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"], "timestamp without time zone",
         TIMESTAMP, TIMESTAMP_ARRAY, "#::TIMESTAMP", "#::TIMESTAMP", Numbers(&[8]);
     ["TIMESTAMP WITH TIME ZONE"], "timestamp with time zone",
-        TIMESTAMPTZ, TIMESTAMPTZ_ARRAY, PLAIN, MICROSECONDS, Numbers(&[8]);
-    ["INTERVAL"], "interval", INTERVAL, INTERVAL_ARRAY, PLAIN, INTERVAL, Numbers(&[8, 4, 4]);
+        TIMESTAMPTZ, TIMESTAMPTZ_ARRAY, "#", "#", Numbers(&[8]);
+    ["INTERVAL"], "interval", INTERVAL, INTERVAL_ARRAY, "replace(#::VARCHAR, 'month', 'mon')", INTERVAL, Numbers(&[8, 4, 4]);
 };
-
-impl Kind {
-    /// PostgreSQL's spelling of a value, from DuckDB's.
-    pub fn respell<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        match (&self.ty, text) {
-            (&Type::TIMESTAMPTZ, _) if text.contains('(') => (text.replace(" (BC)", "") + " BC").into(),
-            (&Type::INTERVAL, _) => text.replace("month", "mon").into(),
-            _ => text.into(),
-        }
-    }
-}
 
 /// The type of a column or a parameter.
 #[derive(Debug, Clone, Copy, PartialEq)]

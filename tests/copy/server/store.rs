@@ -56,6 +56,11 @@ fn values_have_the_types_the_text_and_the_bytes_that_postgresql_gives() {
     let found = served.connect().query_one("SELECT g FROM t WHERE id = $1 AND c > $2", &[&1i32, &5i64]).unwrap();
     assert_eq!(found.get::<_, &str>(0), "é \"x\"");
     assert_eq!(served.rows("SET TIME ZONE 'Asia/Tokyo'; SELECT n FROM t WHERE id = 1"), ["1969-01-01 09:00:00+09"]);
+    for zone in ["Africa/Monrovia", "Asia/Kolkata"] {
+        let sql = format!("SET TIME ZONE '{zone}'; SELECT n, ARRAY[n] FROM t ORDER BY id");
+        assert_eq!(served.rows(&sql), rows(&mut postgres, &sql));
+    }
+    assert!(served.rows("SELECT 'a' || chr(0)")[0].contains("no form"));
 }
 
 #[test]

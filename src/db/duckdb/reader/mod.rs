@@ -145,6 +145,7 @@ fn plain_types(statement: &Statement) -> Option<Vec<String>> {
     let name = |ty: duckdb::core::LogicalTypeHandle| match ty.id() {
         _ if ty.get_alias().is_some() => None,
         Decimal => Some(format!("DECIMAL({},{})", ty.decimal_width(), ty.decimal_scale())),
+        TimestampTZ => Some("TIMESTAMP WITH TIME ZONE".to_owned()),
         id @ (Boolean | Smallint | Integer | Bigint | Hugeint | Float | Double | Varchar | Date | Timestamp) => {
             Some(format!("{id:?}").to_uppercase())
         }

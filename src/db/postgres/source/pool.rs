@@ -23,8 +23,8 @@ pub struct Pool {
 
 impl Pool {
     /// `worker_setup` is `None` where the snapshot can't be shared.
-    pub fn new(mut leader: Session, worker_setup: Option<String>) -> Result<Pool> {
-        leader.execute("SAVEPOINT ready")?;
+    pub fn new(mut leader: Session, leader_setup: &str, worker_setup: Option<String>) -> Result<Pool> {
+        leader.execute(&format!("{leader_setup} SAVEPOINT ready"))?;
         Ok(Pool {
             connect: Box::new(leader.sibling()),
             leader: Mutex::new(Some(leader)),
@@ -113,6 +113,14 @@ impl Pool {
     fn stop_adding_workers(&self) -> Option<Session> {
         self.may_add_workers.store(false, Ordering::Relaxed);
         None
+    }
+}
+
+impl Drop for Pool {
+    /// Each connection takes a round trip to close.
+    fn drop(&mut self) {
+        let sessions = self.idle_workers.get_mut().drain(..).chain(self.leader.get_mut().take());
+        std::thread::scope(|scope| sessions.for_each(|session| drop(scope.spawn(|| drop(session)))));
     }
 }
 

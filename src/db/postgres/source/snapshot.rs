@@ -142,12 +142,17 @@ impl Moment {
         // The server would refuse stray bytes without saying where. Our own check names the column.
         let encoding = if facts.encoding == "SQL_ASCII" { "SET LOCAL client_encoding = SQL_ASCII;" } else { "" };
         let settings = format!("SET LOCAL row_security = {}; {encoding}", requests[0].allow_row_security);
-        leader.execute(&format!("{settings} SET LOCAL lock_timeout = 0"))?;
         let round_trip = leader.quickest_call();
         let oids: HashSet<_> = resolved.iter().flatten().map(|(relation, _)| relation.oid).collect();
-        let entries = catalog::entries(&mut leader, &Vec::from_iter(oids))?;
         let import =
             format!("SET TRANSACTION SNAPSHOT {}; SET LOCAL lock_timeout = 50; {settings}", quote_literal(&facts.id));
+        let cancel = leader.cancel().clone();
+        let pool = Pool::new(
+            leader,
+            &format!("{settings} SET LOCAL lock_timeout = 0;"),
+            facts.can_share_snapshot().then_some(import),
+        )?;
+        let entries = pool.on_leader(|leader| catalog::entries(leader, &Vec::from_iter(oids)))?;
         let names = |tables: &Vec<(Relation, TargetName)>| {
             tables.iter().map(|(relation, target)| (relation.name.clone(), target.clone())).collect()
         };
@@ -156,8 +161,8 @@ impl Moment {
             entries,
             names: Names::default(),
             round_trip,
-            cancel: leader.cancel().clone(),
-            pool: Pool::new(leader, facts.can_share_snapshot().then_some(import))?,
+            cancel,
+            pool,
             durability: Durability::new(facts.unflushed.clone()),
             facts,
             page_read,
@@ -202,13 +207,12 @@ impl Moment {
 /// Locks first and takes the snapshot second. `None` means that a table was replaced in between.
 fn lock_and_export(session: &mut Session, wanted: &[Wanted], patient: bool) -> Result<Option<Facts>> {
     let relations: Vec<_> = wanted.iter().map(|(relation, _)| *relation).collect();
-    session.begin(if patient { "" } else { "SET LOCAL lock_timeout = '2s'" })?;
     let (views, tables): (Vec<&Relation>, Vec<_>) =
         relations.iter().filter(|r| r.lockable).partition(|r| r.kind == b'v');
     let lock = |names: String| format!("LOCK TABLE {names} IN ACCESS SHARE MODE");
-    if !tables.is_empty() {
-        session.execute(&lock(tables.iter().map(|table| table.name.sql()).collect::<Vec<_>>().join(", ")))?;
-    }
+    let names: Vec<_> = tables.iter().map(|table| table.name.sql()).collect();
+    let locking = if names.is_empty() { String::new() } else { lock(names.join(", ")) };
+    session.begin(&format!("SET LOCAL lock_timeout = '{}s'; {locking}", if patient { 0 } else { 2 }))?;
     for view in views {
         try_to_lock(session, |session| session.execute(&lock(view.name.sql())))?;
     }

@@ -2,10 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
+use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::session::Session;
 use crate::model::{CopyOptions, Error, Result, Selector, TableName, TablePattern, TargetName, did_you_mean};
+
+const RELATIONS: &str = include_str!("sql/relations.sql");
 
 #[derive(Debug, Clone)]
 pub struct Relation {
@@ -35,10 +38,11 @@ pub fn resolve_each(session: &mut Session, requests: &[&CopyOptions]) -> Result<
         .map(|selector| if let TablePattern::Exact(name) = &selector.pattern { name.as_str() } else { "pg_class" })
         .collect();
     let has_globs = selectors.iter().flatten().any(|selector| matches!(selector.pattern, TablePattern::Glob { .. }));
-    let relations = list(session, &names, has_globs)?;
-    let by_oid: HashMap<_, _> = relations.iter().map(|relation| (relation.oid, relation)).collect();
     let sql = "SELECT to_regclass(name)::oid FROM unnest($1) WITH ORDINALITY AS given (name, place) ORDER BY place";
-    let mut named = session.query(sql, &[(&names, Type::TEXT_ARRAY)])?.into_iter().map(|row| row.get(0));
+    let [relations, named] =
+        session.query_each([RELATIONS, sql], &[(&names, Type::TEXT_ARRAY), (&has_globs, Type::BOOL)])?;
+    let (relations, mut named) = (relations_of(&relations), named.into_iter().map(|row| row.get(0)));
+    let by_oid: HashMap<_, _> = relations.iter().map(|relation| (relation.oid, relation)).collect();
     selectors.iter().map(|selectors| resolve(session, selectors, &mut named, &relations, &by_oid)).collect()
 }
 
@@ -82,8 +86,7 @@ fn is_covered(relation: &Relation, by_oid: &HashMap<u32, &Relation>, selected: &
     relation.parents.iter().any(covers)
 }
 
-fn list(session: &mut Session, names: &[&str], all: bool) -> Result<Vec<Relation>> {
-    let rows = session.query(include_str!("sql/relations.sql"), &[(&names, Type::TEXT_ARRAY), (&all, Type::BOOL)])?;
+fn relations_of(rows: &[Row]) -> Vec<Relation> {
     let relations = rows.iter().map(|row| Relation {
         oid: row.get("oid"),
         name: TableName { schema: row.get("schema"), name: row.get("name") },
@@ -94,7 +97,7 @@ fn list(session: &mut Session, names: &[&str], all: bool) -> Result<Vec<Relation
         matches_globs: row.get("matches_globs"),
         parents: row.get("parents"),
     });
-    Ok(relations.collect())
+    relations.collect()
 }
 
 fn not_found(session: &mut Session, selector: &Selector) -> Result<Error> {
@@ -104,7 +107,8 @@ fn not_found(session: &mut Session, selector: &Selector) -> Result<Error> {
         return Ok(Error::usage(format!("no table in the source matches {typed}"))
             .with_optional_hint((!typed.contains('.')).then(|| hint.to_owned())));
     }
-    let known = list(session, &[], true)?;
+    let known =
+        relations_of(&session.query(RELATIONS, &[(&Vec::<&str>::new(), Type::TEXT_ARRAY), (&true, Type::BOOL)])?);
     let same_name = known.iter().find(|relation| relation.name.name.eq_ignore_ascii_case(typed.trim_matches('"')));
     let hint = same_name.map(|relation| format!("did you mean {}?", relation.name));
     let schema = if typed.contains('.') { "" } else { "public." };
