@@ -154,6 +154,9 @@ pub fn render(pieces: &[Piece], is_name: bool, kind: DatabaseKind) -> Result<Str
             is_name || sql.ends_with(is_word) || word_follows || sql.ends_with('.') && !matches!(value, Value::Name(_));
         sql += &match (reader.place, value) {
             (Place::LineComment | Place::Comment(_), _) => " ".to_owned(),
+            _ if has_escapes && (sql.len() - sql.trim_end_matches('\\').len()) % 2 == 1 => {
+                return Err(refuse("follows a backslash, which would escape its first character"));
+            }
             _ if !reader.dollar_tags.is_empty() && text.contains('$') => {
                 return Err(refuse("holds a dollar sign, which can't stand inside dollar quotes"));
             }

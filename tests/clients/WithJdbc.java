@@ -37,7 +37,7 @@ class WithJdbc {
 
       connection.setAutoCommit(false);
       var cursor = connection.createStatement();
-      cursor.setAmount(100);
+      cursor.setFetchSize(100);
       int count = 0;
       for (var rows = cursor.executeQuery("select id from dw.sales order by id"); rows.next(); ) {
         expect(rows.getInt(1), ++count);

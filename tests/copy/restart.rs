@@ -101,7 +101,7 @@ fn a_view_starts_again_and_says_so() {
 
 #[test]
 fn staging_that_is_not_come_back_to_is_dropped() {
-    let scene = Scene::new("CREATE TABLE t AS SELECT 1 AS id; CREATE TABLE other AS SELECT 1 AS id");
+    let scene = Scene::new(&format!("{TABLE}; CREATE TABLE other AS SELECT 1 AS id"));
     stage(&scene);
     scene.copy(&["other"]).succeeds();
     assert_eq!(scene.target_tables().len(), 2);

@@ -46,6 +46,6 @@ fn files_beside_decant_toml_apply_and_mistakes_stop_the_start() {
     std::fs::write(scene.path("customsql.xml"), xml("DUCKDB_DROP_TABLE", "DROP TABLE %TABEL%")).unwrap();
     scene.copy(&["t", "--dry-run"]).succeeds();
     std::fs::write(scene.path("decant.toml"), "").unwrap();
-    scene.copy(&["t"]).ends(2, &["customsql.xml: line 2: DUCKDB_DROP_TABLE has the unknown tag %TABEL%"]);
+    scene.copy(&["t"]).ends(2, &["customsql.xml: line 2: DUCKDB_DROP_TABLE: unknown tag %TABEL%"]);
     assert!(!scene.path("out.duckdb").exists());
 }

@@ -37,6 +37,7 @@ impl Held {
             || spec.has_actions()
             || !spec.indexes.declared.is_empty()
             || !spec.key.is_empty() && spec.key != spec.primary_key
+            || spec.columns.iter().any(|column| !types::is_handed_over_as_stored(&column.ty))
             || !target.templates.edits().is_empty();
         let old = standing.map(|standing| standing.definition.clone());
         (spec.is_small && spec.method == Method::Replace && !needs_staging && standing.is_none_or(has_only_rows))

@@ -50,6 +50,10 @@ pub fn handle(ty: &LogicalType) -> LogicalTypeHandle {
     id.into()
 }
 
+pub fn is_handed_over_as_stored(ty: &LogicalType) -> bool {
+    *ty.innermost().0 != LogicalType::TimeTz
+}
+
 /// The condition that `value`, of type `from`, would not come back the same from the type `to`.
 pub fn changes_in(value: &str, from: &str, to: &str) -> String {
     format!("TRY_CAST(TRY_CAST({value} AS {to}) AS {from}) IS DISTINCT FROM {value}")

@@ -79,13 +79,13 @@ conforms!(
 conforms!(
     clickhouse,
     super::ClickHouseTarget<false>,
-    a_merge_survives_a_kill_at_every_durable_step,
+    a_merge_and_a_small_reload_survive_a_kill_at_every_durable_step,
     going_together_is_refused
 );
 conforms!(
     clickhouse_cluster,
     super::ClickHouseTarget<true>,
-    a_merge_survives_a_kill_at_every_durable_step,
+    a_merge_and_a_small_reload_survive_a_kill_at_every_durable_step,
     going_together_is_refused
 );
 conforms!(files, super::Files, going_together_is_refused);
@@ -215,8 +215,10 @@ fn merges_that_go_together_survive_a_kill_at_every_durable_step<S: Subject>() {
         .kill_at_every_step(&["--together"]);
 }
 
-fn a_merge_survives_a_kill_at_every_durable_step<S: Subject>() {
-    Trial::<S>::new(&[("facts", 20_000, true), ("keyless", 500, false)]).kill_at_every_step(&[]);
+fn a_merge_and_a_small_reload_survive_a_kill_at_every_durable_step<S: Subject>() {
+    for table in [("facts", 20_000, true), ("small", 500, false)] {
+        Trial::<S>::new(&[table]).kill_at_every_step(&[]);
+    }
 }
 
 fn going_together_is_refused<S: Subject>() {

@@ -26,7 +26,7 @@ fn check_finds_missing_tables_and_programs() {
     let plans = Plans::new(SOURCE, "[tasks.t]\ncopy = 'public.gone'");
     plans.decant(&["check"]).ends(2, &["decant.toml:1: the source has no table"]);
     plans.write("[tasks.t]\nprogram = 'ls -l'");
-    plans.decant(&["check"]).ends(2, &["can't find the program ls -l", "write a list"]);
+    plans.decant(&["check"]).ends(2, &["can't find the program ls ...", "Write a list"]);
 }
 
 #[test]
