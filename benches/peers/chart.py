@@ -36,8 +36,8 @@ def main() -> None:
     ]
     for number, (name, colour) in enumerate(READS):
         parts += [bar(LEFT, 10 + 16 * number, 11, colour), text(LEFT + 16, 20 + 16 * number, name)]
-    for ratio, name in ((1, "The fastest peer"), (GOAL, "The goal")):
-        x = LEFT + UNIT * ratio
+    for multiple, name in ((1, "The fastest peer"), (GOAL, "The goal")):
+        x = LEFT + UNIT * multiple
         parts += [f'<path d="M{x} {TOP - 4}V{bottom}" stroke="#bbb"/>', text(x, bottom + 14, name, "middle")]
     for row, (name, ratios) in enumerate(rows):
         parts.append(text(LEFT - 8, TOP + ROW * row + 16, name, "end"))

@@ -1,6 +1,6 @@
 //! Merging, appending, verifying and repairing.
 
-use crate::support::{Pair, Scene};
+use crate::support::{Pair, Scene, wait_until};
 
 const SOURCE: &str = "CREATE TABLE t (id int PRIMARY KEY, v numeric, doc json, stamp int);
     INSERT INTO t SELECT n, 1.0, '{}', n FROM generate_series(1, 50000) n; ANALYZE t";
@@ -20,6 +20,9 @@ fn a_merge_writes_only_the_rows_that_differ() {
         "UPDATE t SET v = v WHERE id < 100; UPDATE t SET v = 1.00 WHERE id = 200; UPDATE t SET doc = '{ }' WHERE id = 201;
          DELETE FROM t WHERE id IN (300, 40000); UPDATE t SET id = -1 WHERE id = 301; INSERT INTO t VALUES (60000)",
     );
+    // The mark holds this count, which the server reports late.
+    let deletes = "SELECT pg_stat_get_tuples_deleted('t'::regclass)";
+    wait_until("the deletes are counted", || pair.source.rows(deletes) == ["2"]);
     assert_eq!(pair.copy(&[]).merged(), "incremental: read 103, +2 ~2 -3");
     pair.assert_same("TABLE t");
     assert_eq!(pair.store.rows(versions), before);
