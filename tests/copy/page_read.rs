@@ -78,7 +78,9 @@ fn each_fallback_gives_its_reason() {
         assert_eq!(table["read_path"], "copy");
         assert_contains(table["reasons"].to_string().replace('\\', ""), why);
     }
-    scene.copy(&["t"]).ends(0, &["0 pages decoded", "not yet vacuumed"]);
+    // From version 16 on, a table can end in empty pages, which count as decoded.
+    let with_rows = scene.rows("SELECT count(DISTINCT (ctid::text::point)[0]) FROM t").remove(0);
+    scene.copy(&["t"]).ends(0, &[&format!(" decoded, {with_rows} by COPY"), "not yet vacuumed"]);
     scene.assert_same("SELECT * FROM t");
 }
 
