@@ -60,6 +60,21 @@ fn only_changed_pages_and_those_with_long_values_go_to_copy() {
 }
 
 #[test]
+fn values_that_are_compressed_in_line_are_decoded() {
+    let scene = Scene::new(
+        "CREATE TABLE t (a text COMPRESSION pglz, b text COMPRESSION lz4, c int[] COMPRESSION lz4);
+         INSERT INTO t SELECT repeat(md5(n::text), 99 + n), repeat(n || 'é', 2000 + n), array_fill(n, ARRAY[900 + n])
+         FROM generate_series(1, 300) n",
+    );
+    scene.set_up_page_read();
+    scene.vacuum("t");
+    let methods = "SELECT DISTINCT pg_column_compression(a), pg_column_compression(b), pg_column_compression(c) FROM t";
+    assert_eq!(scene.rows(methods), ["pglz|lz4|lz4"]);
+    scene.copy(&["t", "--read", "pages"]).ends(0, &[" 0 by COPY"]);
+    scene.assert_same("SELECT md5(a), md5(b), md5(array_to_string(c, ',')) FROM t");
+}
+
+#[test]
 fn each_fallback_gives_its_reason() {
     let scene = Scene::new(&format!(
         "{TABLE}; CREATE VIEW v AS TABLE t; CREATE TABLE docs (doc xml); CREATE TABLE thinner (a int, b int); \

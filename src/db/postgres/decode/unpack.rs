@@ -10,7 +10,7 @@ use super::rows::{self, Shape};
 use super::{TextForm, jsonb};
 use crate::model::LogicalType;
 
-/// pglz shrinks a value at most 91 times.
+/// A larger value is left to the server. pglz can't fit one in a page.
 const MOST_RAW_BYTES: usize = 1 << 20;
 /// Offsets within an array count from its length word, which is not among its bytes here.
 const LENGTH_WORD: usize = 4;
@@ -91,11 +91,23 @@ pub(super) fn varying(bytes: &[u8], at: usize) -> Option<std::ops::Range<usize>>
     (length >= header).then_some(at + header..at + length)
 }
 
-/// From pglz, PostgreSQL's default, into `out`. Each flag byte says which of the next eight items are back-references.
+/// Into `out`. The value begins with its raw size, whose top two bits name the method.
 pub(super) fn decompress(stored: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    // Another method sets the top bits.
-    let size = Some(word(stored, 0)? as usize).filter(|size| *size <= MOST_RAW_BYTES)?;
-    let (mut input, mut flags) = (stored[4..].iter().map(|byte| usize::from(*byte)), 1);
+    let header = word(stored, 0)? as usize;
+    let size = Some(header & !(3 << 30)).filter(|size| *size <= MOST_RAW_BYTES)?;
+    match header >> 30 {
+        0 => pglz(&stored[4..], size, out),
+        1 => {
+            out.resize(size, 0);
+            (lz4_flex::block::decompress_into(&stored[4..], out).ok()? == size).then_some(())
+        }
+        _ => None,
+    }
+}
+
+/// Each flag byte says which of the next eight items are back-references.
+fn pglz(stored: &[u8], size: usize, out: &mut Vec<u8>) -> Option<()> {
+    let (mut input, mut flags) = (stored.iter().map(|byte| usize::from(*byte)), 1);
     out.clear();
     while out.len() < size {
         if flags == 1 {
