@@ -36,6 +36,8 @@ fn decoders(criterion: &mut Criterion) {
     let mut client = support::sample();
     let mut stream = Vec::new();
     client.copy_out("COPY sample TO STDOUT (FORMAT binary)").unwrap().read_to_end(&mut stream).unwrap();
+    // Less its header and its trailer.
+    let stream = &stream[19..stream.len() - 2];
     let pages = client.query("SELECT _decant.read_pages('sample', 0, 1000000)", &[]).unwrap();
     let stored = |(index, (_, length, alignment))| StoredColumn {
         length,

@@ -61,12 +61,9 @@ fn a_dry_run_shows_decisions_and_sql_and_writes_nothing() {
         scene.decant(&["copy", &scene.url(), "out.duckdb", "--dry-run"]).run().ends(0, &["Nothing was written"]).stdout
     };
     let plan = dry_run();
-    for part in [
-        "full: the target has no such table",
-        "writers: 1",
-        "COPY (SELECT \"n\" FROM ONLY \"dw\".\"sales\"",
-        "CREATE TABLE",
-    ] {
+    for part in
+        ["full: the target has no such table", "writers: 1", "SELECT \"n\" FROM ONLY \"dw\".\"sales\"", "CREATE TABLE"]
+    {
         assert_contains(&plan, part);
     }
     assert_eq!(std::fs::read_dir(&scene.folder).unwrap().count(), 0);

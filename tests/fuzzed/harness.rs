@@ -48,11 +48,10 @@ fn decode(picks: u8, feed: impl FnOnce(&mut BatchBuilder, &Layout) -> decant::Re
 
 /// However it is sliced, a stream gives as many rows.
 fn copy(picks: u8, rows: &[u8]) -> Option<usize> {
-    let stream = [b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0", rows, b"\xff\xff"].concat();
-    let [whole, sliced] = [stream.len(), 3].map(|step| {
+    let [whole, sliced] = [usize::MAX, 3].map(|step| {
         decode(picks, |builder, _| {
             let mut decoder = CopyDecoder::new(builder);
-            stream.chunks(step).try_for_each(|bytes| decoder.feed(bytes)).and_then(|()| decoder.finish())
+            rows.chunks(step).try_for_each(|bytes| decoder.feed(bytes)).and_then(|()| decoder.finish())
         })
     });
     assert_eq!(whole, sliced);

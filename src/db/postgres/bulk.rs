@@ -14,16 +14,23 @@ use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::connect::{Lent, Link};
-use super::decode::{COPY_HEADER, COPY_TRAILER};
 use super::error::server_error;
 use crate::model::{Error, ErrorKind, Result};
 
 const BUFFER_BYTES: usize = 256 << 10;
 /// A tag, then a length that counts itself.
 const HEADER_BYTES: usize = 5;
-const BINARY: i16 = 1;
+/// The signature, then no flags and no header extension.
+const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+const COPY_TRAILER: &[u8] = &[0xff, 0xff];
 /// The server holds a whole message before it parses any, so one should fit its cache.
 const MESSAGE_BYTES: usize = 128 << 10;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Format {
+    Text = 0,
+    Binary = 1,
+}
 
 /// What has been received and not yet handled. It outlives a read, so that an abandoned one can be drained.
 #[derive(Default)]
@@ -37,12 +44,17 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    /// Runs one statement, and hands `take` each COPY message or the single `bytea` of each row.
-    pub async fn read(&mut self, wire: &mut Lent, sql: &str, take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    /// Runs one query, and hands `take` each row as it was sent. There is a format for each column.
+    pub async fn read(
+        &mut self,
+        wire: &mut Lent,
+        (sql, formats): (&str, &[Format]),
+        take: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut request = BytesMut::new();
         frontend::parse("", sql, [], &mut request)?;
         let no_values = |(), _: &mut BytesMut| Ok(postgres_protocol::IsNull::Yes);
-        frontend::bind("", "", [], [], no_values, [BINARY], &mut request)
+        frontend::bind("", "", [], [], no_values, formats.iter().map(|format| *format as i16), &mut request)
             .map_err(|_| Error::database("can't encode a request"))?;
         frontend::execute("", 0, &mut request)?;
         frontend::sync(&mut request);
@@ -61,7 +73,7 @@ impl Inbox {
     ) -> Result<u64> {
         let (mut wire, mut out) = (link.wire.lend(), BytesMut::new());
         frontend::query(sql, &mut out)?;
-        frontend::CopyData::new(&COPY_HEADER[..])?.write(&mut out);
+        frontend::CopyData::new(COPY_HEADER)?.write(&mut out);
         (self.in_flight, self.completed_rows) = (true, 0);
         let mut sent = Ok(());
         while sent.is_ok()
@@ -74,7 +86,7 @@ impl Inbox {
                 link.bytes_heard.fetch_add(1, Ordering::Relaxed);
             }
         }
-        frontend::CopyData::new(&COPY_TRAILER[..])?.write(&mut out);
+        frontend::CopyData::new(COPY_TRAILER)?.write(&mut out);
         frontend::copy_done(&mut out);
         sent = sent.and(wire.stream().write_all_buf(&mut out).await).and(wire.stream().flush().await);
         // Where writing failed, the server may have said why.
@@ -127,12 +139,7 @@ impl Inbox {
             let Some(message) = self.buffer[self.handled..].get(..size) else { return Ok(size) };
             self.handled += size;
             match (tag, &message[HEADER_BYTES..]) {
-                (backend::COPY_DATA_TAG, bytes) => take(bytes)?,
-                // One column, its length and its bytes.
-                (backend::DATA_ROW_TAG, [0, 1, _, _, _, _, bytes @ ..]) => take(bytes)?,
-                (backend::DATA_ROW_TAG, _) => {
-                    return Err(Error::database("the source sent rows of several columns, not pages"));
-                }
+                (backend::DATA_ROW_TAG, row) => take(row)?,
                 (backend::ERROR_RESPONSE_TAG, _) => *failure = Some(parse_error(message)?),
                 (backend::COMMAND_COMPLETE_TAG, [tag @ .., 0]) => {
                     let count = String::from_utf8_lossy(tag).rsplit(' ').next().and_then(|count| count.parse().ok());

@@ -96,7 +96,7 @@ impl<R: Rows> Digests for SqlDigests<R> {
             sink(RowDigest::from_bytes(bytes).ok_or_else(|| Error::database("the server sent a malformed digest"))?)
         };
         // The rows are sorted first, so a lock that can't be had stops this before any is handed over.
-        self.rows.with_session(|session| session.stream(&sql, &session.cancel().clone(), &mut take))
+        self.rows.with_session(|session| session.stream_values(&sql, &session.cancel().clone(), &mut take))
     }
 
     fn details(&self, ids: &[KeyId]) -> Result<HashMap<String, RowDetail>> {

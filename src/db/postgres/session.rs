@@ -10,7 +10,7 @@ use tokio::runtime::Runtime;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Row, SimpleQueryMessage};
 
-use super::bulk::Inbox;
+use super::bulk::{Format, Inbox};
 use super::connect::{Link, Server};
 use crate::model::{Cancel, Error, ErrorKind, Result};
 
@@ -214,10 +214,28 @@ impl Session {
         })
     }
 
-    /// Runs a COPY or a query of one `bytea` column, and hands over each message or value as it comes.
-    pub fn stream(&mut self, sql: &str, cancel: &Cancel, take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    /// Runs a query of one `bytea` column, and hands over each value as it comes.
+    pub fn stream_values(
+        &mut self,
+        sql: &str,
+        cancel: &Cancel,
+        mut take: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        self.stream_rows((sql, &[Format::Binary]), cancel, |row| match row {
+            [0, 1, _, _, _, _, value @ ..] => take(value),
+            _ => Err(Error::database("the server sent rows of several columns, where one was asked for")),
+        })
+    }
+
+    /// Runs a query with a format for each column, and hands over each row as it comes.
+    pub fn stream_rows(
+        &mut self,
+        query: (&str, &[Format]),
+        cancel: &Cancel,
+        take: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut inbox = std::mem::take(&mut self.inbox);
-        let result = self.run(Some(cancel), async |link| inbox.read(&mut link.wire.lend(), sql, take).await);
+        let result = self.run(Some(cancel), async |link| inbox.read(&mut link.wire.lend(), query, take).await);
         self.inbox = inbox;
         result
     }

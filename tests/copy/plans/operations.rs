@@ -108,7 +108,7 @@ fn a_dry_run_shows_order_decisions_and_sql_and_writes_nothing() {
         shows(&[
             "1. t\n",
             "full: the target has no such table",
-            "COPY (SELECT",
+            "FROM ONLY \"public\".\"t\"",
             "2. u, after t\n  - it can't be planned until",
         ]);
         assert_eq!(

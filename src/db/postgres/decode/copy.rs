@@ -1,13 +1,10 @@
-//! The binary COPY format.
+//! Rows as binary COPY and binary query results have them: the number of values, then each with its length.
 
 use super::batch::BatchBuilder;
 use super::cells::{Cell, Grid, Sent};
 use super::malformed;
 use crate::model::Result;
 
-/// The signature, then no flags and no header extension.
-pub const HEADER: &[u8; 19] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-pub const TRAILER: [u8; 2] = [0xff, 0xff];
 /// Rows are converted in groups that fit the processor's fastest cache.
 const GROUP_BYTES: usize = 16 << 10;
 /// But each column has a cost of its own for each group.
@@ -16,20 +13,19 @@ const GROUP_ROWS: usize = 128;
 /// A row is at most 1 GB in PostgreSQL. This keeps offsets within 32 bits whatever is sent.
 const MAX_PENDING_BYTES: usize = 3 << 29;
 
-/// Takes a COPY stream in slices of any size.
+/// Takes rows in slices of any size.
 pub struct CopyDecoder<'b, 'a> {
     builder: &'b mut BatchBuilder<'a>,
     pending: Vec<u8>,
     grid: Grid,
     group_bytes: usize,
-    past_header: bool,
 }
 
 impl<'b, 'a> CopyDecoder<'b, 'a> {
     pub fn new(builder: &'b mut BatchBuilder<'a>) -> Self {
         let grid = Grid::new(builder.width(), GROUP_ROWS);
         let group_bytes = GROUP_BYTES.max(builder.width() * GROUP_BYTES_PER_COLUMN);
-        CopyDecoder { builder, group_bytes, pending: Vec::new(), grid, past_header: false }
+        CopyDecoder { builder, group_bytes, pending: Vec::new(), grid }
     }
 
     #[inline]
@@ -38,10 +34,10 @@ impl<'b, 'a> CopyDecoder<'b, 'a> {
         if self.pending.len() >= self.group_bytes { self.convert_whole_rows() } else { Ok(()) }
     }
 
-    /// Fails unless the stream ended with its trailer.
+    /// Fails if the last row is not whole.
     pub fn finish(mut self) -> Result<()> {
         self.convert_whole_rows()?;
-        if self.past_header && self.pending == TRAILER { Ok(()) } else { Err(malformed("end of COPY")) }
+        if self.pending.is_empty() { Ok(()) } else { Err(malformed("last row")) }
     }
 
     fn convert_whole_rows(&mut self) -> Result<()> {
@@ -49,12 +45,6 @@ impl<'b, 'a> CopyDecoder<'b, 'a> {
             return Err(malformed("row, or one above 1.5 GiB"));
         }
         let mut position = 0;
-        if !self.past_header {
-            if !self.pending.starts_with(HEADER) {
-                return Err(malformed("COPY header"));
-            }
-            (self.past_header, position) = (true, HEADER.len());
-        }
         loop {
             let mut rows = 0;
             while rows < GROUP_ROWS
@@ -70,14 +60,14 @@ impl<'b, 'a> CopyDecoder<'b, 'a> {
         }
     }
 
-    /// Notes the cells of the row at `position`, and returns its end. `None` if it isn't all there, or is the trailer.
+    /// Notes the cells of the row at `position`, and returns its end. `None` if it isn't all there.
     #[inline(always)]
     fn locate_row(&mut self, mut position: usize, row: usize) -> Result<Option<usize>> {
         let data = &self.pending[..];
         match data[position..].first_chunk() {
-            None | Some(&TRAILER) => return Ok(None),
+            None => return Ok(None),
             Some(&count) if usize::from(u16::from_be_bytes(count)) == self.builder.width() => position += 2,
-            Some(_) => return Err(malformed("COPY row")),
+            Some(_) => return Err(malformed("row")),
         }
         for cell in self.grid.row_mut(row) {
             let Some(length) = data.get(position..position + 4) else { return Ok(None) };

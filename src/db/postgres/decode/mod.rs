@@ -16,7 +16,7 @@ mod tests;
 mod unpack;
 
 pub use batch::BatchBuilder;
-pub use copy::{CopyDecoder, HEADER as COPY_HEADER, TRAILER as COPY_TRAILER};
+pub use copy::CopyDecoder;
 pub use page::{Layout, PageDecoder, StoredColumn};
 pub use unpack::Packing;
 

@@ -27,7 +27,7 @@ fn decode(types: &[&str], feed: impl FnOnce(&mut BatchBuilder) -> Result<()>) ->
 
 /// Rows of `n`, `12.50`, text, and `{n,NULL}`.
 fn copy_stream() -> Vec<u8> {
-    let mut stream = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0".to_vec();
+    let mut stream = Vec::new();
     for n in 0..ROWS as i32 {
         let numeric = [2i16, 0, 0, 2, 12, 5000].map(i16::to_be_bytes).concat();
         let array = [1, 1, 23, 2, 1, 4, n, -1].map(i32::to_be_bytes).concat();
@@ -36,7 +36,7 @@ fn copy_stream() -> Vec<u8> {
             stream.extend((value.len() as i32).to_be_bytes().iter().chain(value));
         }
     }
-    [stream, vec![0xff, 0xff]].concat()
+    stream
 }
 
 fn decode_copy(stream: &[u8], step: usize) -> Result<Vec<RecordBatch>> {
@@ -87,9 +87,9 @@ fn copy_gives_the_same_batches_however_it_is_sliced() {
 }
 
 #[test]
-fn a_copy_that_ends_early_is_an_error() {
+fn a_row_that_ends_early_is_an_error() {
     let stream = copy_stream();
-    for cut in [1, 2, 3, 500, stream.len() - 19, stream.len()] {
+    for cut in [1, 2, 3, 500, stream.len() - 1] {
         assert!(decode_copy(&stream[..stream.len() - cut], 100).is_err(), "{cut}");
     }
 }

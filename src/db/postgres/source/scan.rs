@@ -14,11 +14,12 @@ use super::decode::{BatchBuilder, CopyDecoder, Decoding, Layout, PageDecoder, Te
 use super::error::has_state;
 use super::fields::{Field, select_list};
 use super::proof::ROW_ADDRESS;
-use super::queries::{Queries, parenthesized};
+use super::queries::Queries;
 use super::session::Session;
 use super::snapshot::Snapshot;
 use super::table::Table;
 use crate::contract::{BatchLimits, BatchSink, ReadSummary, Scan, ScanPlan};
+use crate::db::postgres::bulk::Format;
 use crate::model::{
     Cancel, Chunk, Column, Error, ErrorKind, Extent, LogicalType, PageCounts, ReadPath, Receipt, Result,
 };
@@ -121,7 +122,9 @@ impl<'a> TableScan<'a> {
         })
     }
 
+    /// A plain query gives the same rows as a binary COPY of it, for a tenth less of the server's time.
     fn copy(&self, select: &str, builder: &mut BatchBuilder, cancel: &Cancel) -> Result<()> {
+        let formats: Vec<_> = self.decodings.iter().map(|decoding| format_of(&decoding.column)).collect();
         self.stream(builder, |session, builder| {
             if self.decodings.len() > MANY_COLUMNS {
                 // The server takes 1 kB for each value that it sends, and glibc would give that back to the system after every
@@ -130,7 +133,7 @@ impl<'a> TableScan<'a> {
                     .execute(&format!("SELECT octet_length(repeat(repeat(' ', 4096), {}))", self.decodings.len()))?;
             }
             let mut decoder = CopyDecoder::new(builder);
-            session.stream(&as_copy(select), cancel, |bytes| decoder.feed(bytes))?;
+            session.stream_rows((select, &formats), cancel, |row| decoder.feed(row))?;
             decoder.finish()
         })
     }
@@ -148,7 +151,7 @@ impl<'a> TableScan<'a> {
         let (mut left, rows_before) = (vec![blocks.clone()], builder.rows_seen());
         let result = self.stream(builder, |session, builder| {
             let mut decoder = PageDecoder::new(builder, layout, blocks.clone());
-            session.stream(&sql, cancel, |page| decoder.feed(page))?;
+            session.stream_values(&sql, cancel, |page| decoder.feed(page))?;
             left = decoder.finish();
             Ok(())
         });
@@ -172,7 +175,7 @@ impl Scan for TableScan<'_> {
             (Some(leaf), Some(blocks)) if self.layouts.contains_key(&extent.segment) => {
                 self.queries.pages(leaf, blocks)
             }
-            _ => as_copy(&self.queries.rows(&self.select_list, extent)),
+            _ => self.queries.rows(&self.select_list, extent),
         }
     }
 
@@ -222,6 +225,11 @@ impl Scan for TableScan<'_> {
     }
 }
 
-fn as_copy(select: &str) -> String {
-    format!("COPY {} TO STDOUT (FORMAT binary)", parenthesized(select))
+/// Text has the same bytes in both formats, and the server needs less memory to send it as text.
+fn format_of(column: &Column) -> Format {
+    let is_text = match &column.native {
+        Some(native) => ["text", "character varying", "bpchar"].contains(&&*native.base),
+        None => column.ty == LogicalType::Text,
+    };
+    if is_text { Format::Text } else { Format::Binary }
 }
