@@ -119,7 +119,7 @@ def stores(postgres: to_postgres.Target, node: to_clickhouse.Node) -> list[Store
     def empty_node() -> None:
         for database in {"store", *(given.schema for given in INPUTS)}:
             node.query(f"DROP DATABASE IF EXISTS {database} SYNC")
-        node.query("CREATE DATABASE store ENGINE = Atomic")
+            node.query(f"CREATE DATABASE {database} ENGINE = Atomic")
 
     def empty_postgres() -> None:
         postgres.empty()

@@ -11,7 +11,7 @@ use crate::db::duckdb::DuckTarget;
 use crate::db::files::FilesTarget;
 use crate::db::postgres::{Form, Moment, PgTarget, Server, Snapshot};
 use crate::engine::{Run, TableJob, Throttle};
-use crate::model::{Cancel, CopyOptions, Error, ErrorKind, Event, Observer, ReplacementsByLoad, Result};
+use crate::model::{Cancel, CopyOptions, Error, ErrorKind, Event, Observer, ReplacementsByLoad, Result, side_by_side};
 use crate::policy::{Budget, backoff};
 
 /// Some tables, and how to copy them.
@@ -27,10 +27,23 @@ impl From<CopyOptions> for Request {
     }
 }
 
+/// The options that hold for all of a pass's tables.
+pub fn shared_by_a_pass(options: &CopyOptions) -> impl PartialEq {
+    let limits = (options.jobs, options.writers, options.memory_limit, options.max_rate, options.total_index_jobs);
+    (
+        limits,
+        options.retries,
+        options.stall_timeout,
+        options.allow_row_security,
+        &options.sql_templates,
+        &options.reject_dir,
+    )
+}
+
 pub struct Pass<'a> {
     pub server: &'a Server,
     pub store: &'a Store,
-    /// The first decides what all must share, such as the templates and the budget.
+    /// The first decides what is [shared](shared_by_a_pass).
     pub requests: &'a [Request],
     /// A moment that other passes read too. It is used until it is lost, if it has these tables.
     pub shared: Option<Arc<Moment>>,
@@ -87,6 +100,60 @@ impl Pass<'_> {
         templates: &Arc<Templates>,
         shared: Option<Arc<Moment>>,
     ) -> Result<Vec<W::Report>> {
+        let (options, cores) = (&self.requests[0].options, crate::policy::cores());
+        let source = |moment, form| Snapshot::new(moment, form, templates.clone());
+        match &self.store.kind {
+            Kind::DuckDb(embedded) => {
+                // A file is neither made nor locked until the source has answered.
+                let open = |cancel: &Cancel| embedded.database(!self.writes, cancel);
+                let (moment, jobs, opened) =
+                    self.begin(shared, |cancel| self.store.is_in_memory().then(|| open(cancel)).transpose())?;
+                let (budget, database) =
+                    (Budget::new(options, cores, jobs.len()), opened.map_or_else(|| open(self.cancel), Ok)?);
+                let target = DuckTarget::new(&database, templates.clone(), budget.target_memory, self.cancel)?;
+                self.on_target(work, source(moment, Form::Logical), &target, &jobs, budget)
+            }
+            Kind::Postgres(store) => {
+                let begun = self.begin(shared, |cancel| PgTarget::new(store, options, templates.clone(), cancel));
+                let reports = begun.and_then(|(moment, jobs, target)| {
+                    let budget = Budget::for_server(options, cores, jobs.len());
+                    self.on_target(work, source(moment, Form::Native), &target, &jobs, budget)
+                });
+                if self.tidies {
+                    store.close_idle();
+                }
+                reports
+            }
+            Kind::ClickHouse(address) => {
+                let (moment, jobs, store) =
+                    self.begin(shared, |cancel| ChStore::connect(address, options.stall_timeout, cancel))?;
+                let budget = Budget::for_server(options, cores, jobs.len());
+                let target = ChTarget::new(&store, templates.clone(), budget.writer_buffer(options));
+                self.on_target(work, source(moment, Form::Logical), &target, &jobs, budget)
+            }
+            Kind::Files(root) => {
+                let (moment, jobs) = self.find_tables(shared)?;
+                let budget = Budget::for_server(options, cores, jobs.len());
+                let target =
+                    FilesTarget { root, buffer_bytes: budget.writer_buffer(options), cancel: self.cancel.clone() };
+                self.on_target(work, source(moment, Form::Logical), &target, &jobs, budget)
+            }
+        }
+    }
+
+    /// Finds the tables, and meanwhile connects to the target. The source's error comes first, and ends the connecting.
+    fn begin<C>(
+        &self,
+        shared: Option<Arc<Moment>>,
+        connect: impl FnOnce(&Cancel) -> Result<C>,
+    ) -> Result<(Arc<Moment>, Vec<TableJob<'_>>, C)> {
+        let cancel = self.cancel.child();
+        let ((moment, jobs), connected) =
+            side_by_side(|| self.find_tables(shared).inspect_err(|_| cancel.cancel()), || connect(&cancel))?;
+        Ok((moment, jobs, connected))
+    }
+
+    fn find_tables(&self, shared: Option<Arc<Moment>>) -> Result<(Arc<Moment>, Vec<TableJob<'_>>)> {
         let all: Vec<_> = self.requests.iter().map(|request| &request.options).collect();
         let moment = match shared.filter(|moment| all.iter().all(|options| moment.tables(options).is_some())) {
             Some(moment) => moment,
@@ -104,37 +171,7 @@ impl Pass<'_> {
                 replacements,
             }));
         }
-        let cores = crate::policy::cores();
-        match &self.store.kind {
-            Kind::DuckDb(embedded) => {
-                let (budget, database) =
-                    (Budget::new(all[0], cores, jobs.len()), embedded.database(!self.writes, self.cancel)?);
-                let target = DuckTarget::new(&database, templates.clone(), budget.target_memory, self.cancel)?;
-                self.on_target(work, Snapshot::new(moment, Form::Logical, templates.clone()), &target, &jobs, budget)
-            }
-            Kind::Postgres(store) => {
-                let reports = PgTarget::new(store, all[0], templates.clone(), self.cancel).and_then(|target| {
-                    let source = Snapshot::new(moment, Form::Native, templates.clone());
-                    self.on_target(work, source, &target, &jobs, Budget::for_server(all[0], cores, jobs.len()))
-                });
-                if self.tidies {
-                    store.close_idle();
-                }
-                reports
-            }
-            Kind::ClickHouse(address) => {
-                let budget = Budget::for_server(all[0], cores, jobs.len());
-                let store = ChStore::connect(address, all[0].stall_timeout, self.cancel)?;
-                let target = ChTarget::new(&store, templates.clone(), budget.writer_buffer(all[0]));
-                self.on_target(work, Snapshot::new(moment, Form::Logical, templates.clone()), &target, &jobs, budget)
-            }
-            Kind::Files(root) => {
-                let budget = Budget::for_server(all[0], cores, jobs.len());
-                let target =
-                    FilesTarget { root, buffer_bytes: budget.writer_buffer(all[0]), cancel: self.cancel.clone() };
-                self.on_target(work, Snapshot::new(moment, Form::Logical, templates.clone()), &target, &jobs, budget)
-            }
-        }
+        Ok((moment, jobs))
     }
 
     fn on_target<W: Work>(
@@ -151,12 +188,12 @@ impl Pass<'_> {
         self.requests.iter().try_for_each(|request| checks::check_marked_indexes(target, jobs, &request.options))?;
         let (options, throttle) = (&self.requests[0].options, &Throttle::new(self.requests[0].options.max_rate));
         let tables = work.run(&Run { source: &source, target, options, budget, throttle, cancel, observer }, jobs)?;
-        drop(source);
-        if self.writes
-            && self.tidies
-            && !cancel.is_cancelled()
-            && let Err(error) = target.tidy()
-        {
+        let tidy = || (self.writes && self.tidies && !cancel.is_cancelled()).then(|| target.tidy()).transpose();
+        let close = move || {
+            drop(source);
+            Ok(())
+        };
+        if let Err(error) = side_by_side(close, tidy) {
             observer(Event::Notice(&format!("tidying the target failed, which loses no rows: {error}")));
         }
         Ok(tables)

@@ -163,6 +163,8 @@ pub struct TargetProfile {
     pub durable: bool,
     /// Whether it can read its rows back, which merging and verifying need. If not, every load replaces the table.
     pub merges: bool,
+    /// Whether it publishes only one load, or one set of them, at a time.
+    pub publishes_in_turn: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -281,6 +283,8 @@ pub struct LoadSpec {
     pub row_bytes: u64,
     /// The whole table is small enough to be held in memory, and not worth resuming. If not, fail with `Outgrown`.
     pub is_small: bool,
+    /// It is published in one step with other tables.
+    pub goes_together: bool,
     pub primary_key: Vec<String>,
     pub indexes: IndexPlan,
     pub constraints: Constraints,

@@ -41,9 +41,11 @@ pub fn run(
         for meter in &readers {
             scope.spawn(|| pipeline.supervise(meter, || pipeline.read(scan, throttle, meter)));
         }
-        for meter in &writers {
-            scope.spawn(|| pipeline.supervise(meter, || pipeline.write(sink, meter, progress)));
+        let write = |meter: &Arc<_>| pipeline.supervise(meter, || pipeline.write(sink, meter, progress));
+        for meter in &writers[1..] {
+            scope.spawn(move || write(meter));
         }
+        write(&writers[0]);
     });
 
     let [read, written] = [readers, writers].map(|meters| {

@@ -35,7 +35,7 @@ pub fn load_small_tables<'a, S: Source, T: Target>(
             .map(|mut report| finished(place, report.remove(0)))
     };
     let (sender, ready) = crossbeam_channel::bounded(MOST_IN_A_COMMIT);
-    let publish_all = |ready: Receiver<_>| {
+    let publish_all = |ready: &Receiver<_>| {
         while let Ok(first) = ready.recv() {
             let until = Instant::now() + GATHERING;
             let more = std::iter::from_fn(|| ready.recv_deadline(until).ok()).take(MOST_IN_A_COMMIT);
@@ -60,7 +60,9 @@ pub fn load_small_tables<'a, S: Source, T: Target>(
             }
         })
     };
-    side_by_side(|| publish_all(ready), stage_all).map(drop)
+    let publishers = vec![(); if run.target.profile().publishes_in_turn { 1 } else { run.budget.jobs }];
+    let publish_all = &publish_all;
+    side_by_side(move || parallel_map(&publishers, publishers.len(), |()| publish_all(&ready)), stage_all).map(drop)
 }
 
 /// `stage` makes the tables ready again.

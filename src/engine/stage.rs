@@ -264,6 +264,7 @@ pub(super) fn load_spec(
         resume_as: None,
         row_bytes: 0,
         is_small: false,
+        goes_together: options.together,
         primary_key: description.primary_key.clone(),
         indexes: policy::plan_indexes(options, &job.source, &job.target, &names, &description.indexes),
         constraints: options.constraints,

@@ -19,6 +19,11 @@ impl Rank {
         Rank { phase: phase.unwrap_or(i64::MAX), priority: priority.unwrap_or(i64::MAX), position }
     }
 
+    /// Whether only their places in the file set them apart.
+    pub fn is_level_with(self, other: Rank) -> bool {
+        (self.phase, self.priority) == (other.phase, other.priority)
+    }
+
     pub fn phase(&self) -> Option<i64> {
         Some(self.phase).filter(|phase| *phase != i64::MAX)
     }

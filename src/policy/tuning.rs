@@ -80,7 +80,10 @@ impl Budget {
         let unlimited = Budget::new(&CopyOptions { memory_limit: None, ..options.clone() }, cores, tables);
         let jobs = options.jobs.unwrap_or(cores.clamp(2, MAX_AUTO_JOBS)).min(tables).max(1);
         let usable = within_limits(options, SERVER_MEMORY).saturating_sub(BASE_MEMORY).max(BASE_MEMORY);
-        Budget { jobs, small_jobs: jobs, writers_may_wait: true, batch_memory: usable / 3 / jobs as u64, ..unlimited }
+        // A small table spends much of its time waiting for the target or for the disk. A loader may mind company.
+        let has_loader = options.loader.commands().next().is_some();
+        let small_jobs = if has_loader { jobs } else { options.jobs.unwrap_or(2 * jobs) };
+        Budget { jobs, small_jobs, writers_may_wait: true, batch_memory: usable / 3 / jobs as u64, ..unlimited }
     }
 
     /// Where the source is far, more is asked of it at once, as each reader waits on the network for part of its time.

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use crossbeam_channel::Sender;
+
 use crate::model::Cancel;
 use crate::policy::order::{self, Node, Rank, Until};
 
@@ -18,8 +20,8 @@ pub enum Blocked {
 }
 
 pub trait Jobs: Sync {
-    /// Does a job, and returns whether it completed. It calls `ready` if its successors may start before that.
-    fn run(&self, job: usize, ready: &(dyn Fn() + Sync)) -> bool;
+    /// Does a job and those that it takes along, and returns whether each completed.
+    fn run(&self, turn: &Turn) -> Vec<(usize, bool)>;
 
     /// It waits for nothing but its needs now.
     fn runnable(&self, job: usize);
@@ -27,9 +29,30 @@ pub trait Jobs: Sync {
     fn not_executed(&self, job: usize, why: Blocked);
 }
 
+/// A running job's line to the board.
+pub struct Turn<'a> {
+    pub job: usize,
+    tell: &'a Sender<(usize, Message)>,
+}
+
+impl Turn<'_> {
+    /// Lets its successors start before it ends.
+    pub fn ready(&self) {
+        drop(self.tell.send((self.job, Message::Ready)));
+    }
+
+    /// Takes over those of `jobs` that could start now. It must do them within its own needs.
+    pub fn take_along(&self, jobs: Vec<usize>) -> Vec<usize> {
+        let (answer, taken) = crossbeam_channel::bounded(1);
+        drop(self.tell.send((self.job, Message::TakeAlong(jobs, answer))));
+        taken.recv().unwrap_or_default()
+    }
+}
+
 enum Message {
     Ready,
-    Ended { completed: bool },
+    TakeAlong(Vec<usize>, Sender<Vec<usize>>),
+    Ended(Vec<(usize, bool)>),
     Panicked(Box<dyn std::any::Any + Send>),
 }
 
@@ -70,14 +93,8 @@ pub fn run(nodes: &[Node], needs: &[Needs], limits: &[usize], done: &[bool], can
                 running += 1;
                 let tell = &tell;
                 scope.spawn(move || {
-                    let ended =
-                        catch_unwind(AssertUnwindSafe(|| jobs.run(job, &|| drop(tell.send((job, Message::Ready))))));
-                    drop(
-                        tell.send((
-                            job,
-                            ended.map_or_else(Message::Panicked, |completed| Message::Ended { completed }),
-                        )),
-                    );
+                    let ended = catch_unwind(AssertUnwindSafe(|| jobs.run(&Turn { job, tell })));
+                    drop(tell.send((job, ended.map_or_else(Message::Panicked, Message::Ended))));
                 });
             }
             if running == 0 {
@@ -85,13 +102,19 @@ pub fn run(nodes: &[Node], needs: &[Needs], limits: &[usize], done: &[bool], can
             }
             match heard.recv().expect("this thread holds a sender") {
                 (job, Message::Ready) => board.ready(job),
-                (job, Message::Ended { completed }) => {
+                (_, Message::TakeAlong(mut wanted, answer)) => {
+                    wanted.retain(|&job| board.take(job));
+                    drop(answer.send(wanted));
+                }
+                (job, Message::Ended(outcomes)) => {
                     free.iter_mut().zip(&needs[job]).for_each(|(free, need)| *free += need);
                     running -= 1;
-                    board.ended(job, completed, cancel);
+                    outcomes.into_iter().for_each(|(job, completed)| board.ended(job, completed, cancel));
                 }
                 (_, Message::Panicked(panic)) => {
                     cancel.cancel();
+                    // No job may be left waiting for an answer.
+                    drop(heard);
                     std::panic::resume_unwind(panic);
                 }
             }
@@ -111,9 +134,13 @@ impl<J: Jobs> Board<'_, J> {
         let earliest = self.runnable.first().into_iter().chain(self.unready.first()).min()?.0.phase();
         let is_due = |rank: &Rank| rank.phase().is_none_or(|phase| Some(phase) == earliest);
         let found = *self.runnable.iter().take_while(|_| may_start).find(|(rank, job)| is_due(rank) && fits(*job))?;
-        self.runnable.remove(&found);
-        self.unready.insert(found);
-        Some(found.1)
+        self.take(found.1).then_some(found.1)
+    }
+
+    /// `false` if the job is not runnable.
+    fn take(&mut self, job: usize) -> bool {
+        let entry = (self.nodes[job].rank, job);
+        self.runnable.remove(&entry) && self.unready.insert(entry)
     }
 
     fn promote(&mut self, job: usize) {

@@ -18,6 +18,7 @@ mod postgres_target;
 mod rejects;
 mod restart;
 mod server;
+mod small_tables;
 mod support;
 mod tables;
 mod target;

@@ -1,4 +1,4 @@
-//! `decant tune`, `--max-rate`, and many small tables.
+//! `decant tune` and `--max-rate`.
 
 use crate::support::{ChDatabase, ClickHouse, Pair, Scene, assert_contains};
 
@@ -42,27 +42,4 @@ fn a_rate_holds_the_readers_back_and_is_no_stall() {
     }
     scene.assert_same("SELECT * FROM t");
     scene.copy(&["--max-rate", "0"]).ends(2, &["--max-rate must be at least 1"]);
-}
-
-#[test]
-fn small_tables_share_commits_and_one_that_fails_holds_back_no_other() {
-    let tables: String =
-        (0..80).map(|n| format!("CREATE TABLE t{n} AS SELECT generate_series(0, {n}) AS id;")).collect();
-    let scene = Scene::new(&tables);
-    scene.set_up_page_read();
-    assert_contains(scene.copy(&[]).succeeds().table()["reasons"].to_string(), "COPY is quicker for small ones");
-    scene.target_sql(
-        "COMMENT ON TABLE t1 IS 'mine'; CREATE TABLE child (id int); DROP TABLE t2; CREATE VIEW t2 AS FROM child",
-    );
-    scene.sql(&(0..80).map(|n| format!("INSERT INTO t{n} VALUES (-1);")).collect::<String>());
-    scene.copy(&[]).ends(1, &["t2 in the target is a view", "79 tables copied, 1 failed"]);
-    [0, 1, 3, 79].iter().for_each(|n| scene.assert_same(&format!("SELECT * FROM t{n}")));
-    assert_eq!(scene.target_rows("SELECT comment FROM duckdb_tables() WHERE table_name = 't1'"), ["mine"]);
-}
-
-#[test]
-fn a_table_that_only_looks_small_is_staged() {
-    let scene = Scene::new("CREATE TABLE t AS SELECT n, repeat('x', 100000) AS v FROM generate_series(1, 200) n");
-    assert_contains(scene.copy(&[]).succeeds().table()["reasons"].to_string(), "swapping the staged table");
-    scene.assert_same("SELECT n, md5(v) FROM t");
 }

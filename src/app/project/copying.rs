@@ -71,7 +71,7 @@ impl<'a> Running<'a> {
         let (server, store, shared) = (
             &databases.server(written.source())?,
             &*databases.store(written.target())?,
-            self.execution.moment_for(self, observer),
+            self.execution.moment_for(self.job, self.task, observer),
         );
         // In a dry run, this keeps the file open from one task to the next.
         databases.on(written.target(), |_| Ok(()))?;
@@ -155,7 +155,7 @@ impl Work for Measuring<'_> {
 }
 
 impl<'a> Execution<'a> {
-    /// Copies the tables of some tasks in one step, and returns a word on each.
+    /// Copies the tables of some tasks in one pass, and returns a word on each. Those of one job publish in one step.
     pub fn copy(
         &self,
         members: &[Running<'a>],
@@ -167,7 +167,8 @@ impl<'a> Execution<'a> {
             .zip(verdicts)
             .map(|(member, verdicts)| member.request(verdicts, (1, 1)))
             .collect::<Result<Vec<_>>>()?;
-        requests.iter_mut().for_each(|request| request.options.together = members.len() > 1);
+        let together = members.len() > 1 && members[0].job == members[1].job;
+        requests.iter_mut().for_each(|request| request.options.together = together);
         let tables = self.copy_requests(members, &requests, ready)?;
         let conclude = |((member, verdicts), table): ((&Running, &Verdicts), TableReport)| {
             let is_analyzed = table.error.is_none()
@@ -256,7 +257,7 @@ impl<'a> Execution<'a> {
     }
 
     /// What a task will ask of the source, if that is known now.
-    fn fixed_options(&self, task: &Task) -> Option<CopyOptions> {
+    pub fn fixed_options(&self, task: &Task) -> Option<CopyOptions> {
         let (scope, mut usage) = (fixed_scope(self.config, task.plan, task.written), Usage::default());
         task.options.filter.iter().try_for_each(|filter| scope.survey(filter, &mut usage)).ok()?;
         let is_fixed = task.table.is_some()
@@ -269,11 +270,9 @@ impl<'a> Execution<'a> {
     }
 
     /// The snapshot that a task shares with every other copy that can't be waiting for a change to the source.
-    fn moment_for(&self, running: &Running, observer: &Observer) -> Option<Arc<Moment>> {
-        let (source, server) = (
-            canonical(self.config, running.task.written.source()),
-            self.databases.server(running.task.written.source()).ok()?,
-        );
+    pub fn moment_for(&self, own_job: usize, task: &Task, observer: &Observer) -> Option<Arc<Moment>> {
+        let (source, server) =
+            (canonical(self.config, task.written.source()), self.databases.server(task.written.source()).ok()?);
         // An action that runs first may change the very rows that are to be read.
         let around = |task: &Task| {
             task.written
@@ -281,9 +280,9 @@ impl<'a> Execution<'a> {
                 .iter()
                 .any(|used| matches!(used.when, When::Before | When::Restart) && used.on.is_some())
         };
-        self.fixed_options(running.task).filter(|_| !around(running.task))?;
-        self.moments.get(source, running.job, || {
-            let (mut jobs, mut all) = (HashSet::from([running.job]), Vec::new());
+        self.fixed_options(task).filter(|_| !around(task))?;
+        self.moments.get(source, own_job, || {
+            let (mut jobs, mut all) = (HashSet::from([own_job]), Vec::new());
             for (job, tasks) in self.plan.jobs.iter().enumerate() {
                 let status = self.journal.read(tasks[0], |report| report.status);
                 let may_read = matches!(status, TaskStatus::Runnable | TaskStatus::Running)
@@ -291,8 +290,7 @@ impl<'a> Execution<'a> {
                 let copies = tasks.iter().map(|&task| &self.plan.tasks[task]).filter(|task| {
                     task.written.is_copy() && canonical(self.config, task.written.source()) == source && !around(task)
                 });
-                for options in
-                    copies.filter(|_| may_read || job == running.job).filter_map(|task| self.fixed_options(task))
+                for options in copies.filter(|_| may_read || job == own_job).filter_map(|task| self.fixed_options(task))
                 {
                     jobs.insert(job);
                     all.push(options);

@@ -1,5 +1,6 @@
 //! Doing one job: judging its heuristics, and then its actions, its loop and its work.
 
+use std::collections::HashSet;
 use std::sync::OnceLock;
 use std::time::Instant;
 
@@ -17,7 +18,7 @@ use super::task::Task;
 use crate::config::{Config, DatabaseKind, LoadType, Query, When};
 use crate::model::{ErrorKind, LoadMode, Result, TaskStatus};
 use crate::policy::order;
-use crate::scheduler::board::{Blocked, Jobs};
+use crate::scheduler::board::{Blocked, Jobs, Turn};
 
 pub struct Execution<'a> {
     pub databases: &'a Databases<'a>,
@@ -101,9 +102,12 @@ impl<'a> Execution<'a> {
         task.runs_a_program() || statement_connections(task).filter(is_postgres).any(may_be_a_source)
     }
 
+    fn job_of(&self, task: usize) -> usize {
+        self.plan.jobs.partition_point(|job| job[0] <= task) - 1
+    }
+
     pub fn start(&'a self, index: usize) -> Result<Running<'a>> {
-        let task = &self.plan.tasks[index];
-        let job = self.plan.jobs.partition_point(|job| job[0] <= index) - 1;
+        let (task, job) = (&self.plan.tasks[index], self.job_of(index));
         let note = if task.remembers { self.notebook.get(task)? } else { None };
         let is_noted = note.as_ref().is_some_and(|note| note.process_id == self.journal.run.lock().process_id);
         let record = |(_, table): &(_, _)| self.databases.on(task.written.target(), |console| console.record(table));
@@ -231,11 +235,12 @@ fn statement_connections<'t>(task: &'t Task) -> impl Iterator<Item = &'t str> {
 }
 
 impl Jobs for Execution<'_> {
-    fn run(&self, job: usize, ready: &(dyn Fn() + Sync)) -> bool {
-        let (started, journal) = (Instant::now(), self.journal);
-        let tasks: Vec<_> = self.plan.jobs[job]
+    fn run(&self, turn: &Turn) -> Vec<(usize, bool)> {
+        let jobs = [vec![turn.job], self.take_along(turn)].concat();
+        let (started, journal, ready) = (Instant::now(), self.journal, &|| turn.ready());
+        let tasks: Vec<_> = jobs
             .iter()
-            .copied()
+            .flat_map(|&job| self.plan.jobs[job].iter().copied())
             .filter(|&task| journal.read(task, |report| report.status != TaskStatus::Completed))
             .collect();
         let restarted: Vec<_> =
@@ -250,15 +255,21 @@ impl Jobs for Execution<'_> {
             tasks.iter().any(|&task| self.may_lock_a_source(&self.plan.tasks[task])).then(|| self.moments.writing());
         let (members, outcomes) = match tasks.iter().map(|&task| self.start(task)).collect::<Result<Vec<_>>>() {
             Ok(members) => {
-                let outcomes = self.attempt(&members, &restarted, ready);
+                let alone = |place: usize| self.attempt(&members[place..=place], &restarted[place..=place], &|| ());
+                let outcomes = match self.attempt(&members, &restarted, ready) {
+                    // One task's mistake must not fail those that only share its pass.
+                    Err(_) if jobs.len() > 1 => Ok((0..members.len()).map(|place| alone(place)?.remove(0)).collect()),
+                    outcomes => outcomes,
+                };
                 (members, outcomes)
             }
             Err(error) => (Vec::new(), Err(error)),
         };
         let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); tasks.len()]);
-        self.moments.finish(job);
-        let mut completed = true;
+        jobs.iter().for_each(|&job| self.moments.finish(job));
+        let mut unfinished = HashSet::new();
         for (place, (&task, outcome)) in tasks.iter().zip(outcomes).enumerate() {
+            let job = self.job_of(task);
             let (status, reason) = match outcome {
                 Ok(word) if self.is_dry() => (TaskStatus::Runnable, word),
                 Ok(word) => (TaskStatus::Completed, word),
@@ -277,13 +288,15 @@ impl Jobs for Execution<'_> {
                     _ => (TaskStatus::Failed, format!("{error:#}")),
                 },
             };
-            completed &= status == TaskStatus::Completed || self.is_dry() && status != TaskStatus::Stopped;
+            if status != TaskStatus::Completed && (!self.is_dry() || status == TaskStatus::Stopped) {
+                unfinished.insert(job);
+            }
             journal.update(task, |report| {
                 (report.status, report.reason, report.seconds) = (status, reason, started.elapsed().as_secs_f64())
             });
         }
         drop(writing);
-        completed
+        jobs.into_iter().map(|job| (job, !unfinished.contains(&job))).collect()
     }
 
     fn runnable(&self, job: usize) {

@@ -3,6 +3,7 @@
 mod actions;
 mod assemble;
 mod command;
+mod convoy;
 mod copying;
 mod databases;
 mod execution;

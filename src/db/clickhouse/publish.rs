@@ -22,14 +22,16 @@ impl ChLoad<'_> {
     pub(super) fn publish(&self, commit: &Commit) -> Result<Applied> {
         let (store, promised, is_filled) = (&self.target.store, self.rows.promised_rows(), self.rows.straight_to());
         let next = is_filled.cloned().unwrap_or_else(|| self.names.fresh("rows"));
-        let staged = is_filled.map_or_else(|| store.count(self.rows.rows()), |_| Ok(promised))?;
-        if staged != promised {
-            let message = format!("staging holds {staged} rows, and its receipts say {promised}");
-            return Err(Error::new(ErrorKind::Passing, message));
-        }
+        let check_staging = || match is_filled.map_or_else(|| store.count(self.rows.rows()), |_| Ok(promised))? {
+            staged if staged == promised => Ok(()),
+            staged => Err(Error::new(
+                ErrorKind::Passing,
+                format!("staging holds {staged} rows, and its receipts say {promised}"),
+            )),
+        };
         let (applied, fill) = match self.spec.method {
-            Method::Replace => (Applied { inserted: staged, ..Applied::default() }, self.replacement(&next)?),
-            _ => self.merger(&next, commit)?,
+            Method::Replace => (Applied { inserted: promised, ..Applied::default() }, self.replacement(&next)?),
+            _ => check_staging().and_then(|()| self.merger(&next, commit))?,
         };
         let stays = self.standing.as_ref().filter(|_| self.spec.method != Method::Replace);
         let old_rows = || self.old_rows().filter(|_| stays.is_some()).map_or(Ok(0), |table| store.count(table));
@@ -52,6 +54,7 @@ impl ChLoad<'_> {
         // Counted afresh, so that rows which someone has just inserted are not lost in silence.
         let (rows, expected) = (store.count(&next)?, old_rows()? + applied.inserted - applied.deleted);
         if rows != expected {
+            check_staging()?;
             return Err(Error::refused(format!(
                 "the table's next version has {rows} rows, and should have {expected}"
             ))

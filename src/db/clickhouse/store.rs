@@ -9,7 +9,7 @@ use super::types::Abilities;
 use crate::model::{Cancel, Error, Result, TargetName, did_you_mean, parallel_map};
 
 /// What decant's own statements count on, whatever the user's profile says. Those that a server lacks are left out.
-const SETTINGS: [(&str, &str); 25] = [
+const SETTINGS: [(&str, &str); 26] = [
     ("async_insert", "0"),
     ("cast_keep_nullable", "0"),
     ("date_time_output_format", "simple"),
@@ -30,6 +30,7 @@ const SETTINGS: [(&str, &str); 25] = [
     ("max_table_size_to_drop", "0"),
     ("output_format_decimal_trailing_zeros", "0"),
     ("output_format_json_quote_64bit_integers", "0"),
+    ("output_format_parallel_formatting", "0"),
     ("read_overflow_mode", "throw"),
     ("set_overflow_mode", "throw"),
     ("skip_unavailable_shards", "0"),

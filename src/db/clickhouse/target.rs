@@ -108,7 +108,7 @@ impl Target for ChTarget<'_> {
         Self: 'l;
 
     fn profile(&self) -> TargetProfile {
-        TargetProfile { row_group: ROW_GROUP, durable: true, merges: true }
+        TargetProfile { row_group: ROW_GROUP, durable: true, merges: true, publishes_in_turn: false }
     }
 
     fn identity(&self, table: &TargetName) -> String {

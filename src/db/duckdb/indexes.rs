@@ -39,16 +39,21 @@ impl DuckTarget<'_> {
         self.templates.render(CREATE_INDEX, &tags)
     }
 
-    /// The saved and declared indexes that are not among those `standing`.
+    /// The indexes that wait to be put back.
+    pub(super) fn saved_indexes(&self, connection: &Connection, table: &TargetName) -> Result<Vec<Index>> {
+        State::existing(self.database, connection)?.map_or(Ok(Vec::new()), |state| state.saved(table))
+    }
+
+    /// The `saved` and the declared indexes that are not among those `standing`.
     pub(super) fn missing_indexes(
         &self,
         connection: &Connection,
         spec: &LoadSpec,
         standing: &[Index],
+        saved: &[Index],
     ) -> Result<Vec<Index>> {
         let has_name = |index: &Index, name: &str| index.name.eq_ignore_ascii_case(name);
-        let mut missing =
-            State::existing(self.database, connection)?.map_or(Ok(Vec::new()), |state| state.saved(&spec.target))?;
+        let mut missing = saved.to_vec();
         missing.retain(|saved| !standing.iter().any(|index| has_name(index, &saved.name)));
         // DuckDB has only plain indexes, so a source's other kinds are left out.
         for declared in spec.indexes.declared.iter().filter(|declared| !declared.columns.is_empty()) {
@@ -95,7 +100,7 @@ impl DuckTarget<'_> {
             }
             let Some(table) = TableDefinition::find(connection, &spec.target)? else { return Ok(false) };
             let (due, later): (Vec<_>, Vec<_>) =
-                self.missing_indexes(connection, spec, &table.indexes)?.into_iter().partition(is_due);
+                self.missing_indexes(connection, spec, &table.indexes, &saved)?.into_iter().partition(is_due);
             due.iter().try_for_each(|index| {
                 connection.execute_batch(&self.create_index_statement(&self.database.table_sql(&spec.target), index))
             })?;

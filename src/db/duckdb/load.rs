@@ -144,7 +144,7 @@ impl<'a> DuckLoad<'a> {
 
 impl ChunkSink for DuckLoad<'_> {
     fn write_chunk(&self, stream: &ChunkStream) -> Result<()> {
-        self.held.as_ref().map_or_else(|| self.rows.write_chunk(stream), |held| held.take_chunk(stream))
+        self.held.as_ref().map_or_else(|| self.rows.write_chunk(stream), |held| held.rows.take_chunk(stream))
     }
 }
 

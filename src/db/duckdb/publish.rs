@@ -46,7 +46,9 @@ impl<'a> Publication<'a> {
         staging: &'a Staging,
         screens: bool,
     ) -> Result<Publication<'a>> {
-        Publication::for_table(connection, spec, staging, staging.target.standing(connection, &spec.target)?, screens)
+        let (target, table) = (staging.target, &spec.target);
+        let (standing, saved) = (target.standing(connection, table)?, target.saved_indexes(connection, table)?);
+        Publication::for_table(connection, spec, staging, standing, &saved, screens)
     }
 
     pub fn for_table(
@@ -54,13 +56,14 @@ impl<'a> Publication<'a> {
         spec: &'a LoadSpec,
         staging: &'a Staging,
         standing: Option<Standing>,
+        saved: &[Index],
         screens: bool,
     ) -> Result<Publication<'a>> {
         let (target, templates) = (staging.target, &*staging.target.templates);
         let table = target.database.table_sql(&spec.target);
         let wanted = signature(spec.columns.iter().map(|column| (&column.name, types::name(&column.ty))));
         let Some(standing) = standing else {
-            return Publication::swap(connection, spec, staging, None, wanted);
+            return Publication::swap(connection, spec, staging, None, saved, wanted);
         };
         let is_plain = standing.is_plain();
         let mut definition = standing.definition.clone();
@@ -72,7 +75,7 @@ impl<'a> Publication<'a> {
             Method::Replace => {
                 match [TRUNCATE_TABLE, INSERT_STAGED].into_iter().find(|block| templates.is_edited(*block)) {
                     Some(Block(name)) if definition.signature() == wanted => Some(format!("{name} is edited")),
-                    _ => return Publication::swap(connection, spec, staging, Some(&definition), wanted),
+                    _ => return Publication::swap(connection, spec, staging, Some(&definition), saved, wanted),
                 }
             }
             _ => None,
@@ -104,7 +107,7 @@ impl<'a> Publication<'a> {
             _ => "publish: by inserting".to_owned(),
         };
 
-        let missing = target.missing_indexes(connection, spec, &definition.indexes)?;
+        let missing = target.missing_indexes(connection, spec, &definition.indexes, saved)?;
         let needs_only_rows = preparation.is_empty() && missing.is_empty();
         let new_unique: Vec<_> = missing.into_iter().filter(|index| index.unique).collect();
         let unique = definition.indexes.iter().filter(|index| index.unique).chain(&new_unique).cloned().collect();
@@ -130,6 +133,7 @@ impl<'a> Publication<'a> {
         spec: &LoadSpec,
         staging: &Staging,
         old: Option<&TableDefinition>,
+        saved: &[Index],
         definition: String,
     ) -> Result<Publication<'a>> {
         if spec.method != Method::Replace {
@@ -145,7 +149,7 @@ impl<'a> Publication<'a> {
         ];
         preparation.extend(old.map(|old| carry_over(connection, old, spec, &table)).transpose()?.into_iter().flatten());
         let standing = old.map_or(&[][..], |old| &old.indexes);
-        let mut indexes = [standing, &staging.target.missing_indexes(connection, spec, standing)?].concat();
+        let mut indexes = [standing, &staging.target.missing_indexes(connection, spec, standing, saved)?].concat();
         indexes.retain(|index| !spec.indexes.by_action.contains(&index.name));
         preparation.extend(indexes.iter().map(|index| staging.target.create_index_statement(&table, index)));
         let unique = indexes.into_iter().filter(|index| index.unique).collect();

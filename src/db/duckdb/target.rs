@@ -165,7 +165,7 @@ impl Target for DuckTarget<'_> {
         Self: 'l;
 
     fn profile(&self) -> TargetProfile {
-        TargetProfile { row_group: ROW_GROUP, durable: self.database.durable, merges: true }
+        TargetProfile { row_group: ROW_GROUP, durable: self.database.durable, merges: true, publishes_in_turn: true }
     }
 
     fn identity(&self, table: &TargetName) -> String {
@@ -175,7 +175,7 @@ impl Target for DuckTarget<'_> {
     fn index_names(&self, table: &TargetName) -> Result<Vec<String>> {
         let connection = self.database.connect()?;
         let standing = TableDefinition::find(&connection, table)?.map_or(Vec::new(), |table| table.indexes);
-        let saved = State::existing(self.database, &connection)?.map_or(Ok(Vec::new()), |state| state.saved(table))?;
+        let saved = self.saved_indexes(&connection, table)?;
         Ok(standing.into_iter().chain(saved).map(|index| index.name).collect())
     }
 
@@ -221,8 +221,10 @@ impl Target for DuckTarget<'_> {
             });
         }
         let staging = Staging::for_rows(self, spec);
-        let standing = self.inspected.lock().get(&spec.target).and_then(|found| found.standing.clone());
-        let publication = Publication::for_table(&self.database.connect()?, spec, &staging, standing, false)?;
+        let (found, connection) = (self.inspected.lock().get(&spec.target).cloned(), self.database.connect()?);
+        let Found { standing, is_unfinished, .. } = found.unwrap_or_default();
+        let saved = if is_unfinished { self.saved_indexes(&connection, &spec.target)? } else { Vec::new() };
+        let publication = Publication::for_table(&connection, spec, &staging, standing, &saved, false)?;
         let reasons = reasons(publication.reason.clone());
         let sql = staging.create_statements().into_iter().chain([staging.insert_statement("decant_chunk(0)", 0)]);
         let sql = sql.chain(publication.statements()).collect();
@@ -240,7 +242,7 @@ impl Target for DuckTarget<'_> {
         let table = format!("{schema}.{}", quote_ident(&spec.target.name));
         let create =
             self.templates.render(CREATE_TABLE, &[("TABLE", &table), ("COLUMN_DEFINITIONS", &columns.join(", "))]);
-        let indexes = self.missing_indexes(&self.database.connect()?, spec, &[])?;
+        let indexes = self.missing_indexes(&self.database.connect()?, spec, &[], &[])?;
         let indexes = indexes.iter().map(|index| self.create_index_statement(&table, index));
         Ok([self.templates.render(CREATE_SCHEMA, &[("SCHEMA", &schema)]), create].into_iter().chain(indexes).collect())
     }

@@ -46,6 +46,8 @@ pub struct FilesLoad<'a> {
     places: Places,
     chunks: Mutex<BTreeMap<u32, Staged>>,
     is_resumed: bool,
+    /// A small table has no staging: its files are written where they are published from.
+    is_direct: bool,
     lock: File,
 }
 
@@ -56,12 +58,19 @@ impl<'a> FilesLoad<'a> {
         lock.try_lock().map_err(|_| refusals::another_loader(&spec.target))?;
         let begun =
             Begun { resume_as: spec.resume_as.clone(), form: spec.files.clone(), columns: spec.columns.clone() };
-        let is_resumed = Begun::of(&places)
-            .is_some_and(|last| (last.resume_as, last.form) == (begun.resume_as.clone(), begun.form.clone()));
-        let load = FilesLoad { target, spec: spec.clone(), places, chunks: Mutex::default(), is_resumed, lock };
+        let last = Begun::of(&places);
+        let is_direct =
+            spec.is_small && last.is_none() && !spec.keep_staging && spec.loader.commands().next().is_none();
+        let is_resumed = last.is_some_and(|last| (&last.resume_as, &last.form) == (&begun.resume_as, &begun.form));
+        let (spec, chunks) = (spec.clone(), Mutex::default());
+        let load = FilesLoad { target, spec, places, chunks, is_resumed, is_direct, lock };
         if !is_resumed {
             load.clear()?;
-            load.places.create_like_table(&staging)?;
+            load.places.create_like_table(&load.folder())?;
+        }
+        if is_direct {
+            return Ok(load);
+        } else if !is_resumed {
             jot_json(&staging.join("load.json"), &begun)?;
         }
         for name in places::names_in(&staging)?.iter().filter(|name| name.ends_with(".receipt")) {
@@ -74,9 +83,14 @@ impl<'a> FilesLoad<'a> {
         Ok(load)
     }
 
+    /// Where its chunks are.
+    fn folder(&self) -> PathBuf {
+        if self.is_direct { self.places.next() } else { self.places.staging() }
+    }
+
     /// It has no extension, so that a search for the table's files doesn't find it.
     fn chunk(&self, id: u32) -> PathBuf {
-        self.places.staging().join(id.to_string())
+        self.folder().join(id.to_string())
     }
 
     fn clear(&self) -> Result<()> {
@@ -105,13 +119,20 @@ impl<'a> FilesLoad<'a> {
     /// Staging keeps its own links to the files, for a loader that fails.
     pub(super) fn publish(&self, commit: &Commit) -> Result<Applied> {
         let (spec, next, table) = (&self.spec, self.places.next(), &self.places.table);
-        places::remove_folder(&next)?;
-        self.places.create_like_table(&next)?;
+        if !self.is_direct {
+            places::remove_folder(&next)?;
+            self.places.create_like_table(&next)?;
+        }
         let name = |number: usize| format!("part-{number:05}.{:?}", spec.files.format).to_lowercase();
         let mut files = Vec::new();
-        for (id, Staged { receipt, bytes }) in self.chunks.lock().iter().filter(|(_, staged)| staged.receipt.rows > 0) {
-            fs::hard_link(self.chunk(*id), next.join(name(files.len()))).map_err(at(&next))?;
-            files.push(DataFile { name: name(files.len()), rows: receipt.rows, bytes: *bytes });
+        for (id, Staged { receipt, bytes }) in self.chunks.lock().iter() {
+            if receipt.rows > 0 {
+                fs::hard_link(self.chunk(*id), next.join(name(files.len()))).map_err(at(&next))?;
+                files.push(DataFile { name: name(files.len()), rows: receipt.rows, bytes: *bytes });
+            }
+            if self.is_direct {
+                fs::remove_file(self.chunk(*id)).map_err(at(&next))?;
+            }
         }
         if files.is_empty() {
             // Readers still need the schema, and a loader something to load.
@@ -162,7 +183,9 @@ impl ChunkSink for FilesLoad<'_> {
         let batches = batches.inspect(|batch| rows += batch.as_ref().map_or(0, RecordBatch::num_rows) as u64);
         let bytes = self.write(&self.chunk(id), batches)?;
         let staged = Staged { receipt: stream.receipt(rows)?, bytes };
-        jot_json(&self.chunk(id).with_extension("receipt"), &staged)?;
+        if !self.is_direct {
+            jot_json(&self.chunk(id).with_extension("receipt"), &staged)?;
+        }
         self.chunks.lock().insert(id, staged);
         Ok(())
     }

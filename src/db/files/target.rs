@@ -56,7 +56,7 @@ impl Target for FilesTarget<'_> {
         Self: 'l;
 
     fn profile(&self) -> TargetProfile {
-        TargetProfile { row_group: ROW_GROUP, durable: true, merges: false }
+        TargetProfile { row_group: ROW_GROUP, durable: true, merges: false, publishes_in_turn: false }
     }
 
     fn identity(&self, table: &TargetName) -> String {

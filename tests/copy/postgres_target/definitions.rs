@@ -39,7 +39,7 @@ fn a_new_table_gets_the_sources_types_not_null_and_primary_key() {
         &format!("{SOURCE}; CREATE INDEX ON t (v)"),
         "ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT SELECT ON TABLES TO PUBLIC",
     );
-    assert_eq!(pair.copy(&["--unlogged"]).succeeds().steps(), ["load", "etl_indexes", "analyze", "publish"]);
+    assert_eq!(pair.copy(&["--unlogged"]).succeeds().steps(), ["load", "publish", "etl_indexes", "analyze"]);
     pair.assert_same(
         "SELECT column_name, data_type, is_nullable FROM information_schema.columns WHERE table_name = 't'",
     );

@@ -1,11 +1,15 @@
 //! Reading for a target that is PostgreSQL too, where values stay in the server's binary form.
 
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::decode::TextForm;
 use super::fields::Field;
-use super::session::Session;
-use super::snapshot::Facts;
+use super::session::{Parameters, Session};
+use super::snapshot::Moment;
 use super::types::{Resolved, Scalar, Types, cast_name, cast_scalar};
 use crate::model::{LogicalType, Native, Result};
 
@@ -65,26 +69,47 @@ fn carry(field: &mut Field, Resolved { scalar, depth }: Resolved) -> Carrier {
     }
 }
 
-/// Makes `fields`, which have their logical types, travel in the native form.
-pub fn keep_native(session: &mut Session, fields: &mut [Field], types: &Types, facts: &Facts) -> Result<()> {
-    let carriers: Vec<_> = fields.iter_mut().map(|field| carry(field, types.resolve(&field.attribute))).collect();
-    let (declared, declared_modifiers): (Vec<_>, Vec<_>) =
-        fields.iter().map(|field| (field.attribute.type_oid, field.attribute.modifier)).unzip();
-    let (elements, modifiers): (Vec<_>, Vec<_>) =
-        carriers.iter().map(|carrier| (carrier.element, carrier.modifier)).unzip();
-    let collations: Vec<_> = fields.iter().map(|field| field.attribute.collation).collect();
-    let names = session.with_qualified_names(|session| {
-        session.query(
-            include_str!("sql/type_names.sql"),
-            &[
+/// A column's declared type, modifier and collation, then its carrier's element and modifier.
+type Question = (u32, i32, u32, u32, i32);
+
+/// The server's names for the types that have been asked about. Most tables ask about the same few.
+#[derive(Default)]
+pub struct TypeNames(Mutex<HashMap<Question, Row>>);
+
+impl TypeNames {
+    fn find(&self, session: &mut Session, questions: &[Question]) -> Result<Vec<Row>> {
+        let mut known = self.0.lock();
+        let new: Vec<_> = questions.iter().filter(|question| !known.contains_key(question)).copied().collect();
+        if !new.is_empty() {
+            let (declared, declared_modifiers, collations, elements, modifiers): (
+                Vec<_>,
+                Vec<_>,
+                Vec<_>,
+                Vec<_>,
+                Vec<_>,
+            ) = new.iter().copied().collect();
+            let parameters: Parameters = &[
                 (&declared, Type::OID_ARRAY),
                 (&declared_modifiers, Type::INT4_ARRAY),
                 (&collations, Type::OID_ARRAY),
                 (&elements, Type::OID_ARRAY),
                 (&modifiers, Type::INT4_ARRAY),
-            ],
-        )
-    })?;
+            ];
+            let rows = session
+                .with_qualified_names(|session| session.query(include_str!("sql/type_names.sql"), parameters))?;
+            known.extend(new.into_iter().zip(rows));
+        }
+        Ok(questions.iter().map(|question| known[question].clone()).collect())
+    }
+}
+
+/// Makes `fields`, which have their logical types, travel in the native form.
+pub fn keep_native(session: &mut Session, fields: &mut [Field], types: &Types, moment: &Moment) -> Result<()> {
+    let carriers: Vec<_> = fields.iter_mut().map(|field| carry(field, types.resolve(&field.attribute))).collect();
+    let question = |(Field { attribute, .. }, carrier): (&Field, &Carrier)| {
+        (attribute.type_oid, attribute.modifier, attribute.collation, carrier.element, carrier.modifier)
+    };
+    let names = moment.type_names.find(session, &fields.iter().zip(&carriers).map(question).collect::<Vec<_>>())?;
     for ((field, carrier), names) in fields.iter_mut().zip(carriers).zip(names) {
         let carried = |what| names.get::<_, String>(what) + if carrier.is_array { "[]" } else { "" };
         field.decoding.column.native = Some(Native {
@@ -93,7 +118,7 @@ pub fn keep_native(session: &mut Session, fields: &mut [Field], types: &Types, f
             base: carried("base"),
             not_null: field.attribute.not_null,
             collation: names.get::<_, Option<String>>("collation").filter(|_| field.asked.is_none()),
-            text_settings: if carrier.is_text_form { facts.text_settings.clone() } else { Vec::new() },
+            text_settings: if carrier.is_text_form { moment.facts.text_settings.clone() } else { Vec::new() },
         });
         // The target pads a char(n) again, which is quicker for it than counting the spaces.
         let is_padded = carrier.element == Type::BPCHAR.oid() && carrier.modifier >= 0 && !carrier.is_array;

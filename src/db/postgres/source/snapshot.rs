@@ -12,7 +12,7 @@ use super::connect::Server;
 use super::error::has_state;
 use super::history::{Durability, Position};
 use super::names::Names;
-use super::native::Form;
+use super::native::{Form, TypeNames};
 use super::page_read::Installation;
 use super::pool::Pool;
 use super::session::Session;
@@ -38,6 +38,7 @@ pub struct Moment {
     pub(super) cancel: Cancel,
     pub(super) entries: HashMap<u32, catalog::Entry>,
     pub(super) names: Names,
+    pub(super) type_names: TypeNames,
     round_trip: Duration,
     relations: HashMap<TableName, Relation>,
     requests: Vec<(CopyOptions, Vec<(TableName, TargetName)>)>,
@@ -160,6 +161,7 @@ impl Moment {
             horizon,
             entries,
             names: Names::default(),
+            type_names: TypeNames::default(),
             round_trip,
             cancel,
             pool,
@@ -186,6 +188,13 @@ impl Moment {
 
     pub fn column_names(&self, table: &TableName) -> Vec<String> {
         self.entries[&self.relations[table].oid].attributes.iter().map(|attribute| attribute.name.clone()).collect()
+    }
+
+    /// The bytes that a table takes, unless it is not among these or only reading it can tell.
+    pub fn size(&self, table: &TableName) -> Option<u64> {
+        let leaves = self.entries[&self.relations.get(table)?.oid].leaves.iter();
+        let each = leaves.map(|leaf| Some(leaf.segment.blocks? as f64 * leaf.segment.data_per_block));
+        each.sum::<Option<f64>>().map(|bytes| bytes as u64)
     }
 
     /// The time that a question and its answer take on the way.
@@ -292,12 +301,7 @@ impl Source for Snapshot {
     }
 
     fn size(&self, table: &TableName) -> Option<u64> {
-        let (relation, entries) = (&self.relations[table], &self.entries);
-        let each = entries[&relation.oid]
-            .leaves
-            .iter()
-            .map(|leaf| Some(leaf.segment.blocks? as f64 * leaf.segment.data_per_block));
-        each.sum::<Option<f64>>().map(|bytes| bytes as u64)
+        self.moment.size(table)
     }
 
     fn check_snapshot(&self) -> Result<()> {

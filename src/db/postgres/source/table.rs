@@ -106,7 +106,7 @@ impl<'a> Table<'a> {
         let types = Types::of(session, chosen.iter().copied())?;
         let mut fields = fields::fields(&chosen, &types, options, snapshot.facts.money_scale);
         if snapshot.form == Form::Native {
-            native::keep_native(session, &mut fields, &types, &snapshot.facts)?;
+            native::keep_native(session, &mut fields, &types, snapshot)?;
         }
         let has_children = leaves.iter().any(|leaf| leaf.segment.id != relation.oid);
         let mut queries = Queries::new(&snapshot.templates, relation, leaves.clone(), options.filter.as_deref());

@@ -134,7 +134,8 @@ impl Console for PgConsole {
         self.with_state(|session| {
             let oid: Option<u32> = session.query_one("SELECT to_regclass($1)::oid", &[(&target, Type::TEXT)])?.get(0);
             Ok(State { session, target }
-                .published()?
+                .records()?
+                .published
                 .filter(|published| Some(published.relation) == oid)
                 .map(|published| published.loaded))
         })

@@ -1,6 +1,7 @@
 //! What the catalog says of a table in the target, and the statements that make its parts again.
 
 use serde::{Deserialize, Serialize};
+use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::session::Session;
@@ -100,16 +101,30 @@ pub struct Referrer {
 impl Definition {
     /// Refuses a name that something other than a table has.
     pub fn find(session: &mut Session, table: &TableName) -> Result<Option<Definition>> {
-        let oid: Option<u32> = session.query_one("SELECT to_regclass($1)::oid", &[(&table.sql(), Type::TEXT)])?.get(0);
-        let Some(oid) = oid else { return Ok(None) };
-        let sql = include_str!("sql/definition.sql").replace("%INDEXES%", include_str!("../sql/index_definitions.sql"));
-        let Some(row) = session.with_qualified_names(|session| session.query(&sql, &[(&oid, Type::OID)]))?.pop() else {
-            return Ok(None);
-        };
-        let definition: Definition = serde_json::from_str(row.get(0))
+        Ok(Definition::find_each(session, &[table])?.remove(0))
+    }
+
+    /// Planning the query takes far longer than running it for one more table.
+    pub fn find_each(session: &mut Session, tables: &[&TableName]) -> Result<Vec<Option<Definition>>> {
+        let names: Vec<_> = tables.iter().map(|table| table.sql()).collect();
+        let sql = "SELECT ARRAY(SELECT to_regclass(name)::oid FROM unnest($1) AS name)";
+        let oids: Vec<Option<u32>> = session.query_one(sql, &[(&names, Type::TEXT_ARRAY)])?.get(0);
+        if oids.iter().all(Option::is_none) {
+            return Ok(vec![None; tables.len()]);
+        }
+        let one = include_str!("sql/definition.sql").replace("%INDEXES%", include_str!("../sql/index_definitions.sql"));
+        let sql = format!("SELECT ({}) FROM unnest($1) AS given (relation)", one.replace("$1", "given.relation"));
+        let rows = session.with_qualified_names(|session| session.query(&sql, &[(&oids, Type::OID_ARRAY)]))?;
+        let read =
+            |(table, row): (&&TableName, &Row)| row.get::<_, Option<_>>(0).map(|json| Definition::read(table, json));
+        tables.iter().zip(&rows).map(read).map(Option::transpose).collect()
+    }
+
+    fn read(table: &TableName, json: &str) -> Result<Definition> {
+        let definition: Definition = serde_json::from_str(json)
             .map_err(|error| Error::database(format!("can't read the target's catalog: {error}")))?;
         let what = match definition.kind {
-            'r' | 'p' => return Ok(Some(definition)),
+            'r' | 'p' => return Ok(definition),
             'v' | 'm' => "a view",
             _ => "not a table that stores rows",
         };

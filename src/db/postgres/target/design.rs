@@ -6,7 +6,7 @@ use super::definition::{ColumnDefinition, Definition, IndexDefinition};
 use super::fill::{INSERT_STAGED, TRUNCATE_TABLE};
 use super::mapping::{Mapping, native};
 use super::session::Session;
-use super::state::{Published, Saved};
+use super::standing::Standing;
 use super::{indexes, join};
 use crate::config::{Block, Templates};
 use crate::contract::{LoadSpec, Method};
@@ -14,23 +14,6 @@ use crate::db::refusals;
 use crate::model::{Column, Error, Result, TableName, quote_ident};
 
 const CREATE_TABLE: Block = Block("POSTGRES_CREATE_TABLE");
-
-/// What stood under a name when it was inspected.
-#[derive(Debug, Clone, Default)]
-pub struct Standing {
-    pub definition: Option<Definition>,
-    /// It may be of an earlier table with this name.
-    pub record: Option<Published>,
-    pub saved: Saved,
-    pub rows: u64,
-}
-
-impl Standing {
-    /// `None` if decant didn't load this table.
-    pub fn published(&self) -> Option<&Published> {
-        self.record.as_ref().filter(|record| self.definition.as_ref().is_some_and(|table| table.oid == record.relation))
-    }
-}
 
 pub struct Design {
     pub table: TableName,
@@ -127,6 +110,14 @@ impl Design {
     /// Whether only a swap gives the table the columns or persistence that it is to have.
     pub fn is_reshaped(&self, spec: &LoadSpec) -> bool {
         self.old().is_some_and(|old| old.columns != self.columns || spec.unlogged && !old.unlogged)
+    }
+
+    /// That of the table which has just been swapped in. Mostly it is the old one's, which spares a slow query.
+    pub fn signature_after_swap(&self, session: &mut Session, spec: &LoadSpec) -> Result<String> {
+        match self.old().filter(|old| old.columns == self.columns && old.primary_key() == spec.primary_key) {
+            Some(old) => Ok(old.signature()),
+            None => Ok(Definition::require(session, &self.table)?.signature()),
+        }
     }
 
     /// The statements that create a table like the one to publish, as `name` and with these `columns`.

@@ -3,7 +3,7 @@
 use super::design::Design;
 use super::fill::{Fill, Writing};
 use super::load::{ANALYZE_TABLE, CREATE_SCHEMA, PgLoad};
-use super::{indexes, name_list};
+use super::{held, indexes, name_list};
 use crate::config::Templates;
 use crate::contract::{LoadPlan, LoadSpec, Method};
 use crate::model::{IndexKind, Result, quote_ident};
@@ -37,6 +37,10 @@ pub fn plan(load: &PgLoad) -> Result<LoadPlan> {
     let analyzes = spec.analyze.is_due(spec.method == Method::Replace, 0, 0);
     builds.extend(analyzes.then(|| target.templates.render(ANALYZE_TABLE, &[("TABLE", &built_on.sql())])));
 
+    if load.held.is_some() {
+        plan.reasons.push("publish: in one transaction, as the table is new and small".to_owned());
+        return Ok(LoadPlan { sql: held::statements(load).concat(), ..plan });
+    }
     let (Some(why), Some(old)) = (&design.stays, design.old()) else {
         if !staging.is_direct() {
             let (creation, insert) = load.conversion(built_on);
@@ -53,6 +57,11 @@ pub fn plan(load: &PgLoad) -> Result<LoadPlan> {
         );
         return Ok(plan);
     };
+    // Publishing sees to it that another table's deletes don't cascade to one that is unchanged.
+    let stands_alone =
+        !spec.goes_together && old.family.len() == 1 && old.constraints.iter().all(|own| own.refers_to.is_none());
+    plan.needs_only_rows =
+        stands_alone && builds.is_empty() && design.adjustments.is_empty() && !design.standing.is_unfinished;
     let fill = Fill::new(load, old, design.mapping.clone())?;
     plan.reasons.push(match (&spec.method, fill.writing) {
         (Method::Replace, Writing::InsertAll) => format!("publish: by refilling the table, as {why}"),
@@ -78,11 +87,7 @@ pub fn plan(load: &PgLoad) -> Result<LoadPlan> {
 /// The statements that create a new table with its indexes.
 pub fn definition(templates: &Templates, spec: &LoadSpec, design: &Design) -> Vec<String> {
     let table = &design.table;
-    let indexes = design.indexes.iter().flat_map(|index| {
-        [indexes::create_statement(templates, index, table, &index.name)]
-            .into_iter()
-            .chain(index.attach(table, &index.name))
-    });
+    let indexes = indexes::for_new_table(templates, design);
     let schema = templates.render(CREATE_SCHEMA, &[("SCHEMA", &quote_ident(&table.schema))]);
     [schema].into_iter().chain(design.create(templates, spec, table, &design.columns)).chain(indexes).collect()
 }

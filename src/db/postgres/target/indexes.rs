@@ -4,9 +4,10 @@ use parking_lot::{Condvar, Mutex};
 use tokio_postgres::types::Type;
 
 use super::definition::{IndexDefinition, KeyConstraint, drop_constraint};
-use super::design::Standing;
+use super::design::Design;
 use super::session::Session;
 use super::sessions::{LONG_PATIENCE, exclusively};
+use super::standing::Standing;
 use super::{PgTarget, quote_literal};
 use crate::config::{Block, Templates};
 use crate::contract::LoadSpec;
@@ -29,7 +30,7 @@ pub fn wanted(
 ) -> Result<Vec<IndexDefinition>> {
     let mut indexes = standing.definition.as_ref().map_or(Vec::new(), |old| old.indexes.clone());
     let own_names: Vec<_> = indexes.iter().map(|index| index.name.clone()).collect();
-    indexes.extend(standing.saved.indexes.iter().filter(|saved| !own_names.contains(&saved.name)).cloned());
+    indexes.extend(standing.records.saved.indexes.iter().filter(|saved| !own_names.contains(&saved.name)).cloned());
     if is_ours && swaps {
         indexes.retain(|index| !index.is_primary() || index.columns == spec.primary_key);
         if !spec.primary_key.is_empty() && !indexes.iter().any(IndexDefinition::is_primary) {
@@ -115,6 +116,13 @@ pub fn create_statement(templates: &Templates, index: &IndexDefinition, table: &
         ),
         None => create,
     }
+}
+
+/// The statements that build all the indexes of a table that no one else can see yet.
+pub fn for_new_table(templates: &Templates, Design { table, indexes, .. }: &Design) -> impl Iterator<Item = String> {
+    indexes.iter().flat_map(move |index| {
+        [create_statement(templates, index, table, &index.name)].into_iter().chain(index.attach(table, &index.name))
+    })
 }
 
 pub fn drop_statement(templates: &Templates, index: &IndexDefinition, table: &TableName) -> String {

@@ -14,9 +14,10 @@ use super::session::Session;
 use super::staging::{self, Keys, Staging};
 use super::state::{self, State};
 use super::swap::Candidate;
-use super::{PgTarget, indexes, join, name_list};
+use super::{PgTarget, held, indexes, join, name_list};
 use crate::config::Block;
 use crate::contract::{BadKey, ChunkSink, ChunkStream, Load, LoadSpec, RangeCounts};
+use crate::db::held::HeldRows;
 use crate::db::postgres::digests;
 use crate::model::{Error, ErrorKind, IndexKind, KeyId, Receipt, Result, Step, TableName, quote_ident, short_digest};
 
@@ -28,6 +29,8 @@ pub struct PgLoad<'a> {
     pub(super) spec: LoadSpec,
     pub(super) design: Design,
     pub(super) staging: Staging,
+    /// Takes the rows in place of staging, if they are few.
+    pub(super) held: Option<HeldRows>,
     /// Tells this opening of the load from every other.
     pub(super) attempt: String,
     pub(super) opened: Instant,
@@ -48,9 +51,11 @@ pub struct Remaining {
 
 impl<'a> PgLoad<'a> {
     pub(super) fn unopened(target: &'a PgTarget<'a>, spec: &LoadSpec, design: Design) -> PgLoad<'a> {
+        let staging = Staging::new(target, spec, &design);
         PgLoad {
             claim: None,
-            staging: Staging::new(target, spec, &design),
+            held: held::applies(target, spec, &design, &staging).then(HeldRows::default),
+            staging,
             target,
             spec: spec.clone(),
             design,
@@ -66,16 +71,21 @@ impl<'a> PgLoad<'a> {
     pub(super) fn open(mut self) -> Result<PgLoad<'a>> {
         let (sessions, spec) = (&self.target.sessions, &self.spec);
         self.claim = Some(self.target.claims.claim(sessions, &self.design.table)?);
+        if self.held.is_some() {
+            return Ok(self);
+        }
         let resume_as =
             spec.resume_as.as_ref().map(|what| short_digest(&format!("{what} {:?}", self.staging.creation)));
         (self.attempt, self.is_resumed) = sessions.staging_transaction(|session| {
             let mut state = self.state(session);
             let attempt = state.begin_attempt()?;
-            let attempt_of = |record: Option<state::Published>| record.map(|record| record.attempt);
-            if attempt_of(state.published()?) != attempt_of(self.design.standing.record.clone()) {
+            let (now, then) = (state.records()?, &self.design.standing.records);
+            if now.published.map(|record| record.attempt).as_ref()
+                != then.published.as_ref().map(|record| &record.attempt)
+            {
                 return Err(Error::new(ErrorKind::Passing, "another copy has just loaded the table"));
             }
-            let staged = state.staged()?.filter(|staged| resume_as.is_some() && staged.resume_as == resume_as);
+            let staged = now.staged.filter(|staged| resume_as.is_some() && staged.resume_as == resume_as);
             let is_resumed = staged.map_or(Ok(false), |staged| self.resume(session, staged.file))?;
             if !is_resumed {
                 self.state(session).drop_staging()?;
@@ -95,13 +105,20 @@ impl<'a> PgLoad<'a> {
         State { session, target: self.design.table.sql() }
     }
 
-    fn create_staging(&self, session: &mut Session) -> Result<()> {
+    pub(super) fn create_schema(&self, session: &mut Session) -> Result<()> {
         let schema = &self.design.table.schema;
-        if self.design.old().is_none() && !state::has_schema(session, schema)? {
+        if !state::has_schema(session, schema)? {
             state::take_turn(session)?;
             if !state::has_schema(session, schema)? {
                 session.execute(&self.target.templates.render(CREATE_SCHEMA, &[("SCHEMA", &quote_ident(schema))]))?;
             }
+        }
+        Ok(())
+    }
+
+    fn create_staging(&self, session: &mut Session) -> Result<()> {
+        if self.design.old().is_none() {
+            self.create_schema(session)?;
         }
         session.execute(&format!("DROP TABLE IF EXISTS {}", self.staging.tables().join(", ")))?;
         self.staging.creation.iter().try_for_each(|sql| session.execute(sql))?;
@@ -169,6 +186,9 @@ impl<'a> PgLoad<'a> {
 
 impl ChunkSink for PgLoad<'_> {
     fn write_chunk(&self, stream: &ChunkStream) -> Result<()> {
+        if let Some(held) = &self.held {
+            return held.take_chunk(stream);
+        }
         self.target.sessions.staging_transaction(|session| {
             let receipt = stream.receipt(staging::copy_chunk(session, &self.staging.copy, stream)?)?;
             self.state(session).check_attempt(&self.attempt)?;
@@ -179,7 +199,14 @@ impl ChunkSink for PgLoad<'_> {
 
 impl Load for PgLoad<'_> {
     fn receipts(&self) -> Result<Vec<Receipt>> {
-        self.target.sessions.transaction(|session| self.state(session).receipts())
+        match self.held {
+            Some(_) => Ok(Vec::new()),
+            None => self.target.sessions.transaction(|session| self.state(session).receipts()),
+        }
+    }
+
+    fn is_light(&self) -> bool {
+        self.held.is_some()
     }
 
     fn is_resumed(&self) -> bool {
@@ -203,6 +230,9 @@ impl Load for PgLoad<'_> {
     }
 
     fn discard(self) -> Result<()> {
+        if self.held.is_some() {
+            return Ok(());
+        }
         self.target.sessions.transaction(|session| {
             self.state(session).check_attempt(&self.attempt)?;
             self.state(session).forget_load()
@@ -257,11 +287,12 @@ impl Load for PgLoad<'_> {
     }
 
     fn prepare(&self, step: Step) -> Result<bool> {
-        self.prepare_candidate(step)
+        if self.held.is_some() { Ok(false) } else { self.prepare_candidate(step) }
     }
 
     fn complete(&self, step: Step) -> Result<bool> {
         match step.index_kind() {
+            _ if self.held.is_some() => Ok(held::includes(self, step)),
             Some(kind) => self.build_remaining(kind),
             None if step == Step::Analyze && self.remaining.lock().analyze => {
                 self.analyze(&self.design.table).map(|()| true)

@@ -14,7 +14,7 @@ use crate::model::{Cancel, Error, ErrorKind, Result};
 /// The longest wait for a lock that no reader queues behind.
 const LOCK_WAIT: &str = "SET LOCAL lock_timeout = '60s'";
 /// The longest that a reader queues behind a request of ours.
-const BRIEF_LOCK_WAIT: &str = "SET LOCAL lock_timeout = '100ms'";
+pub const BRIEF_LOCK_WAIT: &str = "SET LOCAL lock_timeout = '100ms'";
 /// How long to keep asking for an exclusive lock, where there is no other way.
 pub const LONG_PATIENCE: Duration = Duration::from_secs(60);
 /// So that the server stops a long statement of a killed run. Not every platform has it.

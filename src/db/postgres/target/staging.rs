@@ -1,13 +1,15 @@
 //! The tables that chunks are written to, one to a transaction.
 
+use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
+use arrow_buffer::Buffer;
 
 use super::definition::ColumnDefinition;
 use super::design::Design;
 use super::mapping::native;
 use super::session::Session;
 use super::{PgTarget, join, name_list, quote_literal};
-use crate::config::Block;
+use crate::config::{Block, Templates};
 use crate::contract::{ChunkSink, ChunkStream, LoadSpec};
 use crate::db::records::SCHEMA;
 use crate::model::{Column, Result, TableName, quote_ident, short_digest};
@@ -32,10 +34,7 @@ pub struct Staging {
 
 impl Staging {
     pub fn new(target: &PgTarget, spec: &LoadSpec, design: &Design) -> Staging {
-        let name = |schema: &str, what: &str| TableName {
-            schema: schema.to_owned(),
-            name: format!("_decant_{what}_{}", short_digest(&design.table.sql())),
-        };
+        let name = |schema: &str, what: &str| own_name(&design.table, schema, what);
         // A rename can't move a table to another schema.
         let candidate = design.stays.is_none().then(|| name(&design.table.schema, "staging"));
         let mapping = &design.mapping;
@@ -55,13 +54,12 @@ impl Staging {
         } else {
             creation.push(create_as_sent(&rows, &spec.columns));
         }
-        let values = [("TABLE", &*rows.sql()), ("COLUMNS", &name_list(spec.columns.iter().map(|column| &column.name)))];
-        let copy = target.templates.render(INSERT_ROWS, &values);
+        let copy = copy_statement(&target.templates, &rows, &spec.columns);
         Staging {
             rows,
             candidate,
             keys: name(SCHEMA, "staging_keys"),
-            kept: name(SCHEMA, "kept"),
+            kept: kept_name(&design.table),
             creation,
             copy,
             late_not_null,
@@ -78,6 +76,20 @@ impl Staging {
         let candidate = self.candidate.iter().filter(|_| !self.is_direct());
         [&self.rows, &self.keys].into_iter().chain(candidate).map(TableName::sql).collect()
     }
+}
+
+fn own_name(table: &TableName, schema: &str, what: &str) -> TableName {
+    TableName { schema: schema.to_owned(), name: format!("_decant_{what}_{}", short_digest(&table.sql())) }
+}
+
+pub fn kept_name(table: &TableName) -> TableName {
+    own_name(table, SCHEMA, "kept")
+}
+
+/// The statement that writes rows to `table`.
+pub fn copy_statement(templates: &Templates, table: &TableName, columns: &[Column]) -> String {
+    let columns = name_list(columns.iter().map(|column| &column.name));
+    templates.render(INSERT_ROWS, &[("TABLE", &table.sql()), ("COLUMNS", &columns)])
 }
 
 /// Autovacuum would only get in the way of the index builds.
@@ -104,7 +116,12 @@ pub fn make_private(session: &mut Session, table: &TableName) -> Result<()> {
 
 /// Runs `copy` on a whole chunk, and returns the rows that the server took.
 pub fn copy_chunk(session: &mut Session, copy: &str, stream: &ChunkStream) -> Result<u64> {
-    session.copy_in(copy, || Ok(stream.next_batch()?.map(|batch| batch.column(0).as_binary::<i32>().values().clone())))
+    session.copy_in(copy, || Ok(stream.next_batch()?.as_ref().map(whole_rows)))
+}
+
+/// A native batch, as COPY takes it.
+pub fn whole_rows(batch: &RecordBatch) -> Buffer {
+    batch.column(0).as_binary::<i32>().values().clone()
 }
 
 /// The source's keys.

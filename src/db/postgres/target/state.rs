@@ -3,6 +3,7 @@
 //! Its format is described in `docs/architecture.md`.
 
 use serde::{Deserialize, Serialize};
+use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
@@ -64,11 +65,12 @@ pub struct Published {
     pub relation: u32,
     /// Its signature, if decant defined it.
     pub definition: Option<String>,
-    /// The load that wrote the record.
+    /// Differs for each load that writes the record.
     pub attempt: String,
 }
 
 /// A load that was begun and not published.
+#[derive(Debug, Clone)]
 pub struct StagedLoad {
     pub resume_as: Option<String>,
     pub columns: Vec<Column>,
@@ -83,7 +85,45 @@ pub struct Saved {
     pub constraints: Vec<Constraint>,
 }
 
-/// One table's records.
+/// All that is recorded of one table.
+#[derive(Debug, Clone, Default)]
+pub struct Records {
+    /// It may be of an earlier table with this name.
+    pub published: Option<Published>,
+    pub staged: Option<StagedLoad>,
+    pub saved: Saved,
+}
+
+/// `targets` are quoted names.
+pub fn records_of_each(session: &mut Session, targets: &[String]) -> Result<Vec<Records>> {
+    let read = |row: &Row| {
+        let published = |attempt| {
+            let loaded = Loaded {
+                origin: row.get("origin"),
+                fingerprint: row.get("fingerprint"),
+                rows: row.get::<_, i64>("row_count") as u64,
+                columns: from_json(row.get("columns"))?,
+                mark: from_json(row.get("mark"))?,
+            };
+            Ok::<_, Error>(Published { loaded, relation: row.get("oid"), definition: row.get("definition"), attempt })
+        };
+        let staged = |columns| {
+            from_json(columns).map(|columns| StagedLoad {
+                resume_as: row.get("resume_as"),
+                columns,
+                file: row.get("file"),
+            })
+        };
+        Ok(Records {
+            published: row.get::<_, Option<_>>("attempt").map(published).transpose()?,
+            staged: row.get::<_, Option<_>>("staged_columns").map(staged).transpose()?,
+            saved: row.get::<_, Option<_>>("definitions").map_or(Ok(Saved::default()), from_json)?,
+        })
+    };
+    session.query(include_str!("sql/records.sql"), &[(&targets, Type::TEXT_ARRAY)])?.iter().map(read).collect()
+}
+
+/// Works on one table's records.
 pub struct State<'a> {
     pub session: &'a mut Session,
     /// The table's quoted name.
@@ -91,27 +131,12 @@ pub struct State<'a> {
 }
 
 impl State<'_> {
-    fn find(&mut self, sql: &str) -> Result<Option<tokio_postgres::Row>> {
+    fn find(&mut self, sql: &str) -> Result<Option<Row>> {
         Ok(self.session.query(sql, &[(&self.target, Type::TEXT)])?.pop())
     }
 
-    pub fn published(&mut self) -> Result<Option<Published>> {
-        let Some(row) = self.find("SELECT *, relation::oid AS oid FROM _decant.tables WHERE target = $1")? else {
-            return Ok(None);
-        };
-        let loaded = Loaded {
-            origin: row.get("origin"),
-            fingerprint: row.get("fingerprint"),
-            rows: row.get::<_, i64>("row_count") as u64,
-            columns: from_json(row.get("columns"))?,
-            mark: from_json(row.get("mark"))?,
-        };
-        Ok(Some(Published {
-            loaded,
-            relation: row.get("oid"),
-            definition: row.get("definition"),
-            attempt: row.get("attempt"),
-        }))
+    pub fn records(&mut self) -> Result<Records> {
+        Ok(records_of_each(self.session, std::slice::from_ref(&self.target))?.remove(0))
     }
 
     pub fn record_published(
@@ -120,11 +145,10 @@ impl State<'_> {
         mark: &Mark,
         rows: u64,
         definition: Option<String>,
-        attempt: &str,
     ) -> Result<()> {
         self.find("DELETE FROM _decant.tables WHERE target = $1")?;
         self.session.query(
-            "INSERT INTO _decant.tables VALUES ($1, $1::regclass, $2, $3, $4, $5, $6, $7, $8, now())",
+            "INSERT INTO _decant.tables VALUES ($1, $1::regclass, $2, $3, $4, $5, $6, $7, gen_random_uuid(), now())",
             &[
                 (&self.target, Type::TEXT),
                 (&spec.origin, Type::TEXT),
@@ -133,7 +157,6 @@ impl State<'_> {
                 (&to_json(&spec.columns), Type::TEXT),
                 (&to_json(mark), Type::TEXT),
                 (&definition, Type::TEXT),
-                (&attempt, Type::TEXT),
             ],
         )?;
         Ok(())
@@ -142,12 +165,6 @@ impl State<'_> {
     pub fn record_definition(&mut self, signature: &str) -> Result<()> {
         let sql = "UPDATE _decant.tables SET definition = $2 WHERE target = $1";
         self.session.query(sql, &[(&self.target, Type::TEXT), (&signature, Type::TEXT)]).map(drop)
-    }
-
-    pub fn staged(&mut self) -> Result<Option<StagedLoad>> {
-        let row = self.find("SELECT resume_as, columns, file FROM _decant.loads WHERE target = $1")?;
-        row.map(|row| Ok(StagedLoad { resume_as: row.get(0), columns: from_json(row.get(1))?, file: row.get(2) }))
-            .transpose()
     }
 
     /// Shuts out the statements of earlier attempts, and waits for those that are committing. Returns this attempt.

@@ -12,14 +12,15 @@ use tokio_postgres::types::Type;
 
 use super::claims::Claims;
 use super::definition::Definition;
-use super::design::{Design, Standing};
+use super::design::Design;
 use super::indexes::Builds;
 use super::load::PgLoad;
 use super::mapping::Mapping;
 use super::session::Session;
-use super::sessions::{Idle, Sessions};
+use super::sessions::{BRIEF_LOCK_WAIT, Idle, Sessions};
+use super::standing::Standing;
 use super::state::{self, State};
-use super::{console, digests, explain, publish};
+use super::{console, digests, explain, held, publish};
 use crate::config::Templates;
 use crate::contract::{
     Applied, Commit, Comparison, Digests, Existing, Inspection, LoadPlan, LoadSpec, Target, TargetProfile,
@@ -30,6 +31,9 @@ use crate::model::{Cancel, CopyOptions, Error, MAX_NAME_BYTES, Result, TableName
 
 /// No size suits the server better than another. This makes chunks of 100,000 to 400,000 rows.
 const ROW_GROUP: u64 = 50_000;
+
+/// Each is locked until all are counted, and the server has room for only so many locks.
+const FORESEEN_AT_ONCE: usize = 100;
 
 pub(super) const DEFAULT_SCHEMA: &str = "coalesce(current_schema()::text, 'public')";
 
@@ -76,8 +80,12 @@ pub struct PgTarget<'a> {
     default_schema: String,
     instance: String,
     has_state: AtomicBool,
+    /// What `foresee` found, for `inspect`.
+    foreseen: Mutex<HashMap<TableName, Standing>>,
     /// What each table's last inspection found, which the engine's decisions rest on.
     inspected: Mutex<HashMap<TableName, Standing>>,
+    /// What `plan` made of that, for `open`.
+    planned: Mutex<HashMap<TargetName, Design>>,
 }
 
 impl<'a> PgTarget<'a> {
@@ -97,7 +105,9 @@ impl<'a> PgTarget<'a> {
             default_schema: row.get(0),
             instance: row.get(1),
             has_state: AtomicBool::new(false),
+            foreseen: Mutex::default(),
             inspected: Mutex::default(),
+            planned: Mutex::default(),
         })
     }
 
@@ -108,11 +118,16 @@ impl<'a> PgTarget<'a> {
         }
     }
 
-    fn state<'s>(&self, session: &'s mut Session, table: &TableName) -> Result<Option<State<'s>>> {
+    fn has_state(&self, session: &mut Session) -> Result<bool> {
         if !self.has_state.load(Ordering::Relaxed) && state::exists(session)? {
             self.has_state.store(true, Ordering::Relaxed);
         }
-        Ok(self.has_state.load(Ordering::Relaxed).then(|| State { session, target: table.sql() }))
+        Ok(self.has_state.load(Ordering::Relaxed))
+    }
+
+    fn find_each(&self, session: &mut Session, tables: &[&TableName]) -> Result<Vec<Standing>> {
+        let has_state = self.has_state(session)?;
+        Standing::find_each(session, tables, has_state)
     }
 
     fn design(&self, spec: &LoadSpec) -> Result<Design> {
@@ -141,7 +156,7 @@ impl Target for PgTarget<'_> {
         Self: 'l;
 
     fn profile(&self) -> TargetProfile {
-        TargetProfile { row_group: ROW_GROUP, durable: true, merges: true }
+        TargetProfile { row_group: ROW_GROUP, durable: true, merges: true, publishes_in_turn: false }
     }
 
     fn identity(&self, table: &TargetName) -> String {
@@ -156,33 +171,37 @@ impl Target for PgTarget<'_> {
         let table = self.name(table);
         self.sessions.transaction(|session| {
             let standing = Definition::find(session, &table)?.map_or(Vec::new(), |table| table.indexes);
-            let saved = self.state(session, &table)?.map(|mut state| state.saved()).transpose()?.unwrap_or_default();
+            let saved = self.has_state(session)?.then(|| State { session, target: table.sql() }.saved());
+            let saved = saved.transpose()?.unwrap_or_default();
             Ok(standing.into_iter().chain(saved.indexes).map(|index| index.name).collect())
         })
     }
 
+    fn foresee(&self, tables: &[&TargetName]) -> Result<()> {
+        let tables: Vec<_> = tables.iter().map(|table| self.name(table)).collect();
+        for some in tables.chunks(FORESEEN_AT_ONCE).filter(|some| some.len() > 1) {
+            // A table that is locked or unreadable must not hold up the others. Its own inspection meets that again.
+            let found = self.sessions.transaction(|session| {
+                session.execute(BRIEF_LOCK_WAIT).and_then(|()| self.find_each(session, &Vec::from_iter(some)))
+            });
+            self.foreseen.lock().extend(some.iter().cloned().zip(found.unwrap_or_default()));
+        }
+        Ok(())
+    }
+
     fn inspect(&self, table: &TargetName) -> Result<Inspection> {
-        let (table, mut standing, mut staged_columns) = (self.name(table), Standing::default(), None);
-        self.sessions.transaction(|session| {
-            // The record first: a load that commits after it is noticed when this one opens.
-            if let Some(mut state) = self.state(session, &table)? {
-                (standing.record, standing.saved) = (state.published()?, state.saved()?);
-                staged_columns = state.staged()?.map(|staged| staged.columns);
-            }
-            standing.definition = Definition::find(session, &table)?;
-            match standing.definition {
-                Some(_) => standing.rows = session.count(&format!("SELECT count(*) FROM {}", table.sql()))?,
-                None => standing.saved = Default::default(),
-            }
-            Ok(())
-        })?;
+        self.planned.lock().remove(table);
+        let table = self.name(table);
+        let foreseen = self.foreseen.lock().remove(&table);
+        let find = || self.sessions.transaction(|session| Ok(self.find_each(session, &[&table])?.remove(0)));
+        let standing = foreseen.map_or_else(find, Ok)?;
         let family = standing.definition.iter().flat_map(|table| table.family.clone());
         let inspection = Inspection {
             existing: standing.definition.as_ref().map(|_| Existing {
                 rows: standing.rows,
                 loaded: standing.published().map(|published| published.loaded.clone()),
             }),
-            staged_columns,
+            staged_columns: standing.records.staged.as_ref().map(|staged| staged.columns.clone()),
             locations: family
                 .map(|(schema, name)| format!("{} {}", self.instance, TableName { schema, name }.sql()))
                 .collect(),
@@ -192,7 +211,8 @@ impl Target for PgTarget<'_> {
     }
 
     fn plan(&self, spec: &LoadSpec) -> Result<LoadPlan> {
-        explain::plan(&PgLoad::unopened(self, spec, self.design(spec)?))
+        let load = PgLoad::unopened(self, spec, self.design(spec)?);
+        explain::plan(&load).inspect(|_| drop(self.planned.lock().insert(spec.target.clone(), load.design)))
     }
 
     fn definition(&self, spec: &LoadSpec) -> Result<Vec<String>> {
@@ -212,11 +232,12 @@ impl Target for PgTarget<'_> {
             self.sessions.transaction(state::create)?;
             self.has_state.store(true, Ordering::Relaxed);
         }
-        PgLoad::unopened(self, spec, self.design(spec)?).open()
+        let planned = self.planned.lock().remove(&spec.target);
+        PgLoad::unopened(self, spec, planned.map_or_else(|| self.design(spec), Ok)?).open()
     }
 
     fn publish(&self, loads: &[(&PgLoad<'_>, &Commit)]) -> Result<Vec<Applied>> {
-        publish::publish(loads)
+        if loads.iter().all(|(load, _)| load.held.is_some()) { held::publish(loads) } else { publish::publish(loads) }
     }
 
     fn digests(&self, table: &TargetName, comparison: &Comparison) -> Result<Result<impl Digests, String>> {

@@ -149,6 +149,7 @@ impl PgLoad<'_> {
         let saved = self
             .design
             .standing
+            .records
             .saved
             .constraints
             .iter()

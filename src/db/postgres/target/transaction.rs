@@ -305,9 +305,9 @@ impl Member<'_> {
             let signature = match &outcome.definition {
                 _ if !design.is_ours => None,
                 Some(definition) => Some(definition.signature()),
-                None => Some(Definition::require(session, &design.table)?.signature()),
+                None => Some(design.signature_after_swap(session, spec)?),
             };
-            load.state(session).record_published(spec, &mark, rows, signature, &load.attempt)?;
+            load.state(session).record_published(spec, &mark, rows, signature)?;
         }
         let indexes = outcome.remaining.indexes.iter().filter(|index| !index.is_new).cloned().collect();
         load.state(session).save(&Saved { indexes, constraints: Vec::new() })?;

@@ -18,8 +18,9 @@ SELECT json_build_object(
         SELECT format('%s%I = %L', CASE WHEN c.oid <> t.oid THEN 'toast.' END, option_name, option_value)
         FROM pg_class c, pg_options_to_table(c.reloptions) WHERE c.oid IN (t.oid, t.reltoastrelid)),
     'family', ARRAY(
-        SELECT json_build_array(nspname, relname)
-        FROM family JOIN pg_class USING (oid) JOIN pg_namespace n ON n.oid = relnamespace ORDER BY family.oid),
+        SELECT (SELECT json_build_array(nspname, relname)
+                FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = family.oid)
+        FROM family ORDER BY family.oid),
     'has_triggers', t.relhasrules OR EXISTS (SELECT FROM pg_trigger JOIN below ON tgrelid = below.oid WHERE NOT tgisinternal),
     'columns', ARRAY(
         SELECT json_build_object(
@@ -32,7 +33,10 @@ SELECT json_build_object(
                     UNION ALL
                     SELECT CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,
                            CASE typtype WHEN 'd' THEN brackets ELSE '[]' END, depth + 1
-                    FROM chain JOIN pg_type USING (oid) WHERE typtype = 'd' OR typcategory = 'A' AND typstorage <> 'p'
+                    -- OFFSET keeps the planner from scanning every type for each column.
+                    FROM chain, LATERAL (
+                        SELECT typtype, typbasetype, typelem FROM pg_type
+                        WHERE oid = chain.oid AND (typtype = 'd' OR typcategory = 'A' AND typstorage <> 'p') OFFSET 0) AS outer_type
                 ) SELECT format_type(oid, -1) || brackets FROM chain ORDER BY depth DESC LIMIT 1),
             'collation', nullif(nullif(a.attcollation, y.typcollation), 0)::regcollation::text,
             'not_null', a.attnotnull,
