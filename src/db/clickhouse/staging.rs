@@ -1,6 +1,7 @@
 //! Staged rows. Each chunk is a table of its own, whose comment is its receipt once it is whole.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
@@ -16,6 +17,10 @@ use crate::model::{Receipt, Result};
 
 const INSERT_ROWS: Block = Block("CLICKHOUSE_INSERT_ROWS");
 
+/// Each insert makes a part. The server would merge a chunk's parts while it should be taking more rows, and then merge
+/// them again in the table. So it leaves them be, until a load has made this many.
+const MOST_UNMERGED_PARTS: usize = 200;
+
 pub struct Staging<'a> {
     target: &'a ChTarget<'a>,
     names: Names,
@@ -28,6 +33,7 @@ pub struct Staging<'a> {
     shard_key: String,
     /// Fresh memory takes as long to get as to fill.
     buffers: Mutex<Vec<Vec<u8>>>,
+    parts: AtomicUsize,
     pub chunks: Mutex<BTreeMap<u32, (Table, Receipt)>>,
 }
 
@@ -51,6 +57,7 @@ impl<'a> Staging<'a> {
             encoder,
             shard_key,
             buffers: Mutex::default(),
+            parts: AtomicUsize::new(0),
             chunks: Mutex::default(),
         }
     }
@@ -111,6 +118,16 @@ impl ChunkSink for Staging<'_> {
         // The nodes take turns at dealing rows to the shards.
         let node = &store.nodes[stream.chunk().id as usize % store.nodes.len()];
         let (insert, most) = (self.insert_statement(&table), self.target.insert_bytes);
+        let mut inserts = 0;
+        let mut send = |blocks: &mut Vec<u8>| {
+            inserts += 1;
+            if self.parts.fetch_add(1, Ordering::Relaxed) < MOST_UNMERGED_PARTS && inserts == 3 && !self.takes_all {
+                store.execute(&format!(
+                    "ALTER TABLE {table} MODIFY SETTING max_bytes_to_merge_at_max_space_in_pool = 1"
+                ))?;
+            }
+            node.insert(&insert, blocks)
+        };
         // Each insert is sent whole, so a slow source can't make the server give up on one.
         let (mut blocks, mut rows) = (self.buffers.lock().pop().unwrap_or_default(), 0);
         while let Some(batch) = stream.next_batch()? {
@@ -118,11 +135,11 @@ impl ChunkSink for Staging<'_> {
             rows += batch.num_rows() as u64;
             self.encoder.put_block(&mut blocks, &batch)?;
             if blocks.len() >= most {
-                node.insert(&insert, &mut blocks)?;
+                send(&mut blocks)?;
             }
         }
         if !blocks.is_empty() {
-            node.insert(&insert, &mut blocks)?;
+            send(&mut blocks)?;
         }
         self.buffers.lock().push(blocks);
         // Publishing counts the rows of the next version in any case.
