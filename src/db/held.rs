@@ -8,6 +8,8 @@ use crate::model::{Error, ErrorKind, Result};
 
 /// Compressed values and NULLs can take far more room here than in the source.
 const MOST_BYTES: usize = 8 << 20;
+/// Dozens of light loads may wait for one commit, all with their rows in memory.
+const LIGHT_BYTES: usize = 1 << 20;
 
 /// The batches, and their size.
 #[derive(Default)]
@@ -35,6 +37,10 @@ impl HeldRows {
             }
         }
         Ok(())
+    }
+
+    pub fn are_light(&self) -> bool {
+        self.0.lock().1 <= LIGHT_BYTES
     }
 
     pub fn batches(&self) -> Vec<RecordBatch> {

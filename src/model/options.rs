@@ -334,7 +334,7 @@ impl Analyze {
 pub enum ReadMode {
     /// Page read where it is set up and applies, otherwise COPY.
     Auto,
-    /// Binary COPY.
+    /// The server sends the rows, in the binary form of COPY.
     Copy,
     /// Page read. A table fails if it is not available.
     Pages,

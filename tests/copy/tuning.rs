@@ -43,3 +43,17 @@ fn a_rate_holds_the_readers_back_and_is_no_stall() {
     scene.assert_same("SELECT * FROM t");
     scene.copy(&["--max-rate", "0"]).ends(2, &["--max-rate must be at least 1"]);
 }
+
+#[test]
+fn a_load_that_waited_for_its_readers_gets_more_of_them_next_time() {
+    let scene = Scene::new("CREATE TABLE t AS SELECT generate_series(1, 100000) AS id; ANALYZE t");
+    let readers = std::thread::available_parallelism().unwrap().get().min(8);
+    // The source takes about 4 s to answer so many readers.
+    let slow = format!("id % 500 > 0 OR pg_sleep({}) IS NOT NULL", readers as f64 / 50.0);
+    let copy = || scene.copy(&["t", "--where", &slow, "--fetch-size", "32KiB"]).succeeds().table();
+    assert_eq!(copy()["readers"].as_array().unwrap().len(), readers);
+    let second = copy();
+    assert_eq!(second["readers"].as_array().unwrap().len(), 2 * readers);
+    assert_contains(second["reasons"].to_string(), "as a trial");
+    scene.assert_same("SELECT * FROM t");
+}

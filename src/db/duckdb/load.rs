@@ -150,7 +150,7 @@ impl ChunkSink for DuckLoad<'_> {
 
 impl Load for DuckLoad<'_> {
     fn receipts(&self) -> Result<Vec<Receipt>> {
-        if self.is_light() { Ok(Vec::new()) } else { self.rows.receipts(&self.rows.target.database.connect()?) }
+        if self.held.is_some() { Ok(Vec::new()) } else { self.rows.receipts(&self.rows.target.database.connect()?) }
     }
 
     fn is_resumed(&self) -> bool {
@@ -167,11 +167,11 @@ impl Load for DuckLoad<'_> {
     }
 
     fn is_light(&self) -> bool {
-        self.held.is_some()
+        self.held.as_ref().is_some_and(|held| held.rows.are_light())
     }
 
     fn discard(self) -> Result<()> {
-        if self.is_light() {
+        if self.held.is_some() {
             return Ok(());
         }
         let target = self.rows.target;
@@ -235,7 +235,7 @@ impl Load for DuckLoad<'_> {
 
     fn complete(&self, step: Step) -> Result<bool> {
         // DuckDB keeps its statistics as it writes.
-        let Some(kind) = step.index_kind().filter(|_| !self.is_light()) else { return Ok(false) };
+        let Some(kind) = step.index_kind().filter(|_| self.held.is_none()) else { return Ok(false) };
         self.rows.target.build_indexes(&self.spec, |index| indexes::kind_of(index, &self.spec) == kind)
     }
 }

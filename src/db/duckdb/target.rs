@@ -263,7 +263,7 @@ impl Target for DuckTarget<'_> {
         let publish = |screens| loop {
             let each = |connection: &Connection| {
                 let mut stored = held::publish(self, connection, &held)?.into_iter();
-                let publish = |&(load, commit): &(&DuckLoad, &Commit)| match load.is_light() {
+                let publish = |&(load, commit): &(&DuckLoad, &Commit)| match load.held.is_some() {
                     true => Ok(stored.next().unwrap_or_default()),
                     false => load.publish(connection, commit, screens),
                 };

@@ -206,7 +206,7 @@ impl Load for PgLoad<'_> {
     }
 
     fn is_light(&self) -> bool {
-        self.held.is_some()
+        self.held.as_ref().is_some_and(HeldRows::are_light)
     }
 
     fn is_resumed(&self) -> bool {
