@@ -18,7 +18,7 @@ use super::state::{Published, State};
 use super::{console, screen, types};
 use crate::config::Templates;
 use crate::contract::{
-    Applied, Commit, Comparison, Digests, Existing, Inspection, Load, LoadPlan, LoadSpec, Target, TargetProfile,
+    Applied, Commit, Comparison, Digests, Existing, Inspection, LoadPlan, LoadSpec, Target, TargetProfile,
 };
 use crate::db::records;
 use crate::model::{Cancel, ColumnName, Error, Result, TargetName, quote_ident};
