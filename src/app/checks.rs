@@ -62,7 +62,7 @@ pub fn check_distinct(target: &impl Target, jobs: &[TableJob]) -> Result<()> {
 pub fn check_options_apply(kind: DatabaseKind, options: &CopyOptions, tables: usize) -> Result<()> {
     let (is_clickhouse, is_files) = (kind == DatabaseKind::Clickhouse, kind == DatabaseKind::Files);
     let (is_either, loader) = (is_clickhouse || is_files, &options.loader);
-    let has_loader = loader.commands().next().is_some() || loader.control_template.is_some();
+    let has_loader = loader.runs_a_program() || loader.control_template.is_some();
     let merges = options.keeps_rows() || options.mode == LoadMode::Incremental || options.incremental_filter.is_some();
     let problems = [
         (

@@ -5,11 +5,10 @@ use parking_lot::Mutex;
 
 use crate::contract::{ChunkStream, LoadSpec, Method};
 use crate::model::{Error, ErrorKind, Result};
+use crate::policy::LIGHT_LOAD_BYTES;
 
 /// Compressed values and NULLs can take far more room here than in the source.
 const MOST_BYTES: usize = 8 << 20;
-/// Dozens of light loads may wait for one commit, all with their rows in memory.
-const LIGHT_BYTES: usize = 1 << 20;
 
 /// The batches, and their size.
 #[derive(Default)]
@@ -40,7 +39,7 @@ impl HeldRows {
     }
 
     pub fn are_light(&self) -> bool {
-        self.0.lock().1 <= LIGHT_BYTES
+        self.0.lock().1 <= LIGHT_LOAD_BYTES
     }
 
     pub fn batches(&self) -> Vec<RecordBatch> {

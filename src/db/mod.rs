@@ -3,6 +3,7 @@
 pub mod clickhouse;
 pub mod duckdb;
 pub mod files;
+mod foreseen;
 mod held;
 pub mod postgres;
 mod records;

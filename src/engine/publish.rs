@@ -12,7 +12,8 @@ use crate::model::{
     CopyOptions, Error, ErrorKind, Result, Script, Status, Step, TableReport, parallel_map, side_by_side,
 };
 
-const MOST_IN_A_COMMIT: usize = 24;
+/// A server may lock them all meanwhile, and has room for only so many locks.
+const FORESEEN_AT_ONCE: usize = 100;
 /// How long a light load waits for others.
 const GATHERING: Duration = Duration::from_millis(20);
 
@@ -28,22 +29,39 @@ pub fn load_small_tables<'a, S: Source, T: Target>(
     jobs: &[&TableJob<'a>],
     finished: impl Fn(usize, TableReport) + Sync,
 ) -> Result<()> {
-    run.target.foresee(&jobs.iter().map(|job| &job.target).collect::<Vec<_>>())?;
+    let foreseen = Mutex::new(0);
+    let foresee_as_far_as = |place: usize| {
+        let mut end = foreseen.lock();
+        while *end <= place {
+            let tables: Vec<_> = jobs[*end..].iter().take(FORESEEN_AT_ONCE).map(|job| &job.target).collect();
+            *end += tables.len();
+            if tables.len() > 1 {
+                run.target.foresee(&tables)?;
+            }
+        }
+        Ok::<_, Error>(())
+    };
     let alone = |place: usize, staged| {
         let stage = || Ok(vec![stage_table(run, jobs[place])]);
         publish_persistently(run, &jobs[place..=place], vec![staged], stage)
             .map(|mut report| finished(place, report.remove(0)))
     };
-    let (sender, ready) = crossbeam_channel::bounded(MOST_IN_A_COMMIT);
+    let publishers = vec![(); if run.target.profile().publishes_in_turn { 1 } else { run.budget.jobs }];
+    let most = run.budget.loads_in_a_commit(publishers.len());
+    let (sender, ready) = crossbeam_channel::bounded(most);
     let publish_all = |ready: &Receiver<_>| {
         while let Ok(first) = ready.recv() {
             let until = Instant::now() + GATHERING;
-            let more = std::iter::from_fn(|| ready.recv_deadline(until).ok()).take(MOST_IN_A_COMMIT);
-            let (places, staged): (Vec<usize>, Vec<_>) = [first].into_iter().chain(more).unzip();
+            let more = std::iter::from_fn(|| ready.recv_deadline(until).ok()).take(most - 1);
+            let (places, mut staged): (Vec<usize>, Vec<_>) = [first].into_iter().chain(more).unzip();
+            if let [only] = places[..] {
+                alone(only, staged.remove(0))?;
+                continue;
+            }
             let reports = publish(run, places.iter().map(|place| jobs[*place].options).zip(staged).collect())?;
             for (&place, report) in places.iter().zip(reports) {
                 // The fault may be another table's.
-                match report.error.is_some() && places.len() > 1 {
+                match report.error.is_some() {
                     true => alone(place, stage_table(run, jobs[place]))?,
                     false => finished(place, report),
                 }
@@ -54,13 +72,13 @@ pub fn load_small_tables<'a, S: Source, T: Target>(
     let alone = &alone;
     let stage_all = move || {
         parallel_map(&Vec::from_iter(0..jobs.len()), run.budget.small_jobs, |&place| {
+            foresee_as_far_as(place)?;
             match stage_table(run, jobs[place]) {
                 staged if !staged.ready.as_ref().is_some_and(|ready| ready.load.is_light()) => alone(place, staged),
                 staged => sender.send((place, staged)).map_err(|_| Error::database("publishing stopped")),
             }
         })
     };
-    let publishers = vec![(); if run.target.profile().publishes_in_turn { 1 } else { run.budget.jobs }];
     let publish_all = &publish_all;
     side_by_side(move || parallel_map(&publishers, publishers.len(), |()| publish_all(&ready)), stage_all).map(drop)
 }

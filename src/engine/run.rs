@@ -34,7 +34,7 @@ impl<'a, S: Source, T: Target> Run<'a, S, T> {
     }
 
     pub fn is_small(&self, job: &TableJob) -> bool {
-        self.source.size(&job.source).is_some_and(|bytes| bytes <= policy::SMALL_TABLE_BYTES)
+        policy::is_small(self.source.size(&job.source))
     }
 
     /// Repeats `attempt` after a passing fault, and once more if a type or a size that was only estimated is too small.

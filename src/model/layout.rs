@@ -123,4 +123,8 @@ impl Loader {
     pub(crate) fn commands(&self) -> impl Iterator<Item = &[String]> {
         [&self.before, &self.command, &self.after].into_iter().map(Vec::as_slice).filter(|words| !words.is_empty())
     }
+
+    pub(crate) fn runs_a_program(&self) -> bool {
+        self.commands().next().is_some()
+    }
 }

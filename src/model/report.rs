@@ -70,7 +70,7 @@ pub enum Mode {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ReadPath {
-    /// Binary COPY.
+    /// The server sends the rows, in the binary form of COPY.
     #[default]
     Copy,
     /// Heap pages, with COPY for those that can't be decoded.

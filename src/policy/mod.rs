@@ -24,4 +24,4 @@ pub use mode::{Handles, SinceLastLoad, check_mode, obstacle_to_changes, worthwhi
 pub use retry::backoff;
 pub use search::{Search, Setting};
 pub use split::{Cutting, Unit, cut, estimated_rows, keep_first, row_bytes, split};
-pub use tuning::{Budget, HEAVY_ROW_BYTES, SMALL_TABLE_BYTES, TargetMemory, Tuning};
+pub use tuning::{Budget, HEAVY_ROW_BYTES, LIGHT_LOAD_BYTES, TargetMemory, Tuning, is_small};

@@ -26,9 +26,17 @@ const BATCH_BYTES: u64 = 2 * MIB;
 const MAX_BATCH_BYTES: u64 = 256 * MIB;
 const WRITER_BUFFER: u64 = 24 * MIB;
 /// A table of up to this size is loaded in less time than it takes to begin and to end a load.
-pub const SMALL_TABLE_BYTES: u64 = 2 * MIB;
+const SMALL_TABLE_BYTES: u64 = 2 * MIB;
+/// A load that holds no more than this in memory waits for others, to share their commit.
+pub const LIGHT_LOAD_BYTES: usize = 512 << 10;
+const MOST_IN_A_COMMIT: usize = 24;
 const FAR: Duration = Duration::from_millis(2);
 const FETCH_BYTES: u64 = 16 * MIB;
+
+/// `None` is a size that only reading the table can tell.
+pub fn is_small(table_bytes: Option<u64>) -> bool {
+    table_bytes.is_some_and(|bytes| bytes <= SMALL_TABLE_BYTES)
+}
 
 /// The user's budget, or else `usual` as far as the control group allows.
 fn within_limits(options: &CopyOptions, usual: u64) -> u64 {
@@ -81,8 +89,8 @@ impl Budget {
         let jobs = options.jobs.unwrap_or(cores.clamp(2, MAX_AUTO_JOBS)).min(tables).max(1);
         let usable = within_limits(options, SERVER_MEMORY).saturating_sub(BASE_MEMORY).max(BASE_MEMORY);
         // A small table spends much of its time waiting for the target or for the disk. A loader may mind company.
-        let has_loader = options.loader.commands().next().is_some();
-        let small_jobs = if has_loader { jobs } else { options.jobs.unwrap_or(2 * jobs) };
+        let may_double = options.jobs.is_none() && options.memory_limit.is_none() && !options.loader.runs_a_program();
+        let small_jobs = if may_double { 2 * jobs } else { jobs };
         Budget { jobs, small_jobs, writers_may_wait: true, batch_memory: usable / 3 / jobs as u64, ..unlimited }
     }
 
@@ -93,6 +101,11 @@ impl Budget {
         }
         let readers = (2 * self.readers).min(MAX_AUTO_THREADS);
         Budget { readers, small_jobs: options.jobs.unwrap_or(MAX_AUTO_THREADS), ..self }
+    }
+
+    /// How many light loads may share a commit, where each publisher holds so many and as many again wait.
+    pub fn loads_in_a_commit(&self, publishers: usize) -> usize {
+        (self.batch_memory as usize * self.jobs / LIGHT_LOAD_BYTES / (publishers + 1)).clamp(1, MOST_IN_A_COMMIT)
     }
 
     /// What each writer may gather, for a target that takes its rows in large pieces.

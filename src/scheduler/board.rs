@@ -41,7 +41,7 @@ impl Turn<'_> {
         drop(self.tell.send((self.job, Message::Ready)));
     }
 
-    /// Takes over those of `jobs` that could start now. It must do them within its own needs.
+    /// Takes over those of `jobs` that could start now. They reserve nothing.
     pub fn take_along(&self, jobs: Vec<usize>) -> Vec<usize> {
         let (answer, taken) = crossbeam_channel::bounded(1);
         drop(self.tell.send((self.job, Message::TakeAlong(jobs, answer))));

@@ -55,6 +55,29 @@ fn new_small_tables_reach_postgresql_whole_and_then_follow_the_source() {
 }
 
 #[test]
+fn a_slow_run_looks_again_at_the_tables_that_it_comes_to_late() {
+    let pair = Pair::of(Scene::alone(&keyed_tables()), "");
+    pair.copy(&["t29", "t28", "t1"]).succeeds();
+    pair.source.sql("UPDATE t29 SET v = 'new'");
+    let mut slow = pair.command("copy", &["t29", "t28", "t1", "t2", "--jobs", "1", "--max-rate", "10"]).spawn();
+    slow.wait_for_message("t29: loading");
+    pair.store.sql("DROP TABLE t1");
+    pair.copy(&["t2"]).succeeds();
+    slow.finish().succeeds();
+    ["TABLE t1", "TABLE t2", "TABLE t29"].iter().for_each(|sql| pair.assert_same(sql));
+}
+
+#[test]
+fn a_table_that_appears_while_its_rows_are_held_is_looked_at_again() {
+    let pair = Pair::of(Scene::alone(&keyed_tables()), "");
+    let mut slow = pair.command("copy", &["t29", "--max-rate", "15"]).spawn();
+    slow.wait_for_message("t29: loading");
+    pair.store.sql("CREATE TABLE t29 (id int, v text)");
+    slow.finish().ends(0, &["retry 1"]);
+    pair.assert_same("TABLE t29");
+}
+
+#[test]
 fn an_unchanged_table_in_postgresql_still_gets_what_it_lacks() {
     let pair = Pair::of(Scene::alone(&keyed_tables()), "");
     pair.copy(&["t1", "--keep-staging"]).succeeds();

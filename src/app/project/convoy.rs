@@ -7,7 +7,7 @@ use super::execution::Execution;
 use super::task::Task;
 use crate::app::pass::shared_by_a_pass;
 use crate::model::{Observer, RunEvent, TaskStatus};
-use crate::policy::SMALL_TABLE_BYTES;
+use crate::policy;
 use crate::scheduler::board::Turn;
 
 /// With fewer tasks there is little to gain, and each keeps its own start and end.
@@ -41,15 +41,12 @@ impl Execution<'_> {
         let (name, observer) = (first.name.clone(), self.journal.observer.clone());
         let observer: Observer = Arc::new(move |event| observer(RunEvent::InTask { task: &name, event }));
         let Some(moment) = self.moment_for(turn.job, first, &observer) else { return Vec::new() };
-        let is_small = |task: &Task| {
-            let size = task.table.as_ref().and_then(|(table, _)| moment.size(table));
-            size.is_some_and(|bytes| bytes <= SMALL_TABLE_BYTES)
-        };
-        match is_small(first) {
-            true => turn
-                .take_along(others().filter(|(_, task)| is_small(task)).map(|(job, _)| job).take(MOST - 1).collect()),
-            false => Vec::new(),
-        }
+        let source = canonical(self.config, first.written.source());
+        let is_small = |task: &Task| policy::is_small(task.table.as_ref().and_then(|(table, _)| moment.size(table)));
+        // A job that the moment was not taken for may have waited for a change that it doesn't show.
+        let small = others().filter(|(job, task)| is_small(task) && self.moments.serves(source, *job, &moment));
+        let small: Vec<_> = small.map(|(job, _)| job).take(MOST - 1).collect();
+        if is_small(first) && small.len() + 1 >= FEWEST { turn.take_along(small) } else { Vec::new() }
     }
 
     /// A job's one task, if it only copies a table, and nothing limits how many do so at once.
@@ -57,7 +54,8 @@ impl Execution<'_> {
         let [index] = self.plan.jobs[job][..] else { return None };
         let task = &self.plan.tasks[index];
         let does_more = task.remembers
-            || task.options.loader.commands().next().is_some()
+            || task.options.loader.runs_a_program()
+            || task.options.indexes.iter().any(|index| index.columns.is_empty())
             || !task.written.actions.is_empty()
             || task.written.rules().next().is_some()
             || self.plan.gates.iter().any(|gate| gate.members.contains(&index));

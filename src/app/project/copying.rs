@@ -19,8 +19,8 @@ use crate::contract::Target;
 use crate::db::postgres::{Moment, Snapshot};
 use crate::engine::{self, Run, TableJob};
 use crate::model::{
-    Analyze, ColumnName, CopyOptions, Error, Event, Mode, Observer, Rebuild, ReplacementsByLoad, Result, RunEvent,
-    Step, TableReport, TaskStatus,
+    Analyze, ColumnName, CopyOptions, Error, ErrorKind, Event, Mode, Observer, Rebuild, ReplacementsByLoad, Result,
+    RunEvent, Step, TableReport, TaskStatus,
 };
 use crate::policy::Change;
 
@@ -243,8 +243,12 @@ impl<'a> Execution<'a> {
             });
             members[0].in_pass(requests, &{ observer }, copy::copy)
         });
-        let reports = reports
-            .inspect_err(|error| (0..members.len()).for_each(|member| log(member, &format!("error: {error:#}"))))?;
+        // A mistake in a shared pass is logged once each task has tried alone.
+        let is_shared = members.iter().any(|member| member.job != members[0].job);
+        if let Some(error) = reports.as_ref().err().filter(|error| !is_shared || error.kind() != ErrorKind::Usage) {
+            (0..members.len()).for_each(|member| log(member, &format!("error: {error:#}")));
+        }
+        let reports = reports?;
         for (place, (member, table)) in members.iter().zip(&reports).enumerate() {
             log(place, &table.summary(member.task.written.target()));
             self.journal.jot(member.index, |report| {

@@ -236,21 +236,15 @@ fn statement_connections<'t>(task: &'t Task) -> impl Iterator<Item = &'t str> {
 
 impl Jobs for Execution<'_> {
     fn run(&self, turn: &Turn) -> Vec<(usize, bool)> {
-        let jobs = [vec![turn.job], self.take_along(turn)].concat();
         let (started, journal, ready) = (Instant::now(), self.journal, &|| turn.ready());
-        let tasks: Vec<_> = jobs
-            .iter()
-            .flat_map(|&job| self.plan.jobs[job].iter().copied())
-            .filter(|&task| journal.read(task, |report| report.status != TaskStatus::Completed))
-            .collect();
-        let restarted: Vec<_> =
-            tasks.iter().map(|&task| journal.read(task, |report| report.started_at.is_some())).collect();
-        for &task in &tasks {
-            journal.update(task, |report| {
-                (report.status, report.reason, report.started_at) =
-                    (TaskStatus::Running, "it has all that it needs".to_owned(), Some(Timestamp::now()))
-            });
+        let mut begun = self.begin(turn.job, "it has all that it needs");
+        let jobs = [vec![turn.job], self.take_along(turn)].concat();
+        if jobs.len() > 1 {
+            let reason = format!("it is one of {} small copies that share a pass, and end together", jobs.len());
+            journal.update(begun[0].0, |report| report.reason.clone_from(&reason));
+            begun.extend(jobs[1..].iter().flat_map(|&job| self.begin(job, &reason)));
         }
+        let (tasks, restarted): (Vec<_>, Vec<_>) = begun.into_iter().unzip();
         let writing =
             tasks.iter().any(|&task| self.may_lock_a_source(&self.plan.tasks[task])).then(|| self.moments.writing());
         let (members, outcomes) = match tasks.iter().map(|&task| self.start(task)).collect::<Result<Vec<_>>>() {
@@ -258,7 +252,9 @@ impl Jobs for Execution<'_> {
                 let alone = |place: usize| self.attempt(&members[place..=place], &restarted[place..=place], &|| ());
                 let outcomes = match self.attempt(&members, &restarted, ready) {
                     // One task's mistake must not fail those that only share its pass.
-                    Err(_) if jobs.len() > 1 => Ok((0..members.len()).map(|place| alone(place)?.remove(0)).collect()),
+                    Err(error) if jobs.len() > 1 && error.kind() == ErrorKind::Usage => {
+                        Ok((0..members.len()).map(|place| alone(place)?.remove(0)).collect())
+                    }
                     outcomes => outcomes,
                 };
                 (members, outcomes)
@@ -316,11 +312,26 @@ impl Jobs for Execution<'_> {
 }
 
 impl Execution<'_> {
+    fn tasks_to_do(&self, job: usize) -> impl Iterator<Item = usize> {
+        let is_to_do = |&task: &usize| self.journal.read(task, |report| report.status != TaskStatus::Completed);
+        self.plan.jobs[job].iter().copied().filter(is_to_do)
+    }
+
+    /// Returns the tasks that are now running, each with whether an earlier attempt began it.
+    fn begin(&self, job: usize, reason: &str) -> Vec<(usize, bool)> {
+        let begin = |task| {
+            let is_restarted = self.journal.read(task, |report| report.started_at.is_some());
+            self.journal.update(task, |report| {
+                (report.status, report.reason, report.started_at) =
+                    (TaskStatus::Running, reason.to_owned(), Some(Timestamp::now()))
+            });
+            (task, is_restarted)
+        };
+        self.tasks_to_do(job).map(begin).collect()
+    }
+
     fn set_status(&self, job: usize, status: TaskStatus, reason: &str) {
-        for &task in self.plan.jobs[job]
-            .iter()
-            .filter(|&&task| self.journal.read(task, |report| report.status != TaskStatus::Completed))
-        {
+        for task in self.tasks_to_do(job) {
             self.journal.update(task, |report| (report.status, report.reason) = (status, reason.to_owned()));
         }
     }

@@ -49,6 +49,12 @@ impl Moments {
         shared[source].moment.clone()
     }
 
+    /// Whether `job` was counted into this moment.
+    pub fn serves(&self, source: &str, job: usize, moment: &Arc<Moment>) -> bool {
+        let is_it = |shared: &Shared| shared.moment.as_ref().is_some_and(|own| Arc::ptr_eq(own, moment));
+        self.shared.lock().get(source).is_some_and(|shared| is_it(shared) && shared.jobs.contains(&job))
+    }
+
     /// Lets go of each moment that no job is left to read.
     pub fn finish(&self, job: usize) {
         self.shared.lock().retain(|_, shared| {

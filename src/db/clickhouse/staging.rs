@@ -118,12 +118,14 @@ impl ChunkSink for Staging<'_> {
         // The nodes take turns at dealing rows to the shards.
         let node = &store.nodes[stream.chunk().id as usize % store.nodes.len()];
         let (insert, most) = (self.insert_statement(&table), self.target.insert_bytes);
-        let mut inserts = 0;
+        let (mut inserts, mut is_unmerged) = (0, false);
         let mut send = |blocks: &mut Vec<u8>| {
             inserts += 1;
-            if self.parts.fetch_add(1, Ordering::Relaxed) < MOST_UNMERGED_PARTS && inserts == 3 && !self.takes_all {
+            let stays_unmerged = self.parts.fetch_add(1, Ordering::Relaxed) < MOST_UNMERGED_PARTS && inserts > 2;
+            if !self.takes_all && std::mem::replace(&mut is_unmerged, stays_unmerged) != stays_unmerged {
+                let (verb, value) = if stays_unmerged { ("MODIFY", " = 1") } else { ("RESET", "") };
                 store.execute(&format!(
-                    "ALTER TABLE {table} MODIFY SETTING max_bytes_to_merge_at_max_space_in_pool = 1"
+                    "ALTER TABLE {table} {verb} SETTING max_bytes_to_merge_at_max_space_in_pool{value}"
                 ))?;
             }
             node.insert(&insert, blocks)

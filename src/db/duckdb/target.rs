@@ -20,6 +20,7 @@ use crate::config::Templates;
 use crate::contract::{
     Applied, Commit, Comparison, Digests, Existing, Inspection, LoadPlan, LoadSpec, Target, TargetProfile,
 };
+use crate::db::foreseen::Foreseen;
 use crate::db::records;
 use crate::model::{Cancel, ColumnName, Error, Result, TargetName, quote_ident};
 use crate::policy::TargetMemory;
@@ -31,8 +32,7 @@ pub struct DuckTarget<'a> {
     pub(super) database: &'a Database,
     pub(super) templates: Arc<Templates>,
     memory: Mutex<TargetMemory>,
-    /// What `foresee` found, for `inspect`.
-    foreseen: Mutex<HashMap<TargetName, Result<Found>>>,
+    foreseen: Foreseen<Result<Found>>,
     /// What `inspect` found, for `plan` and `open`.
     inspected: Mutex<HashMap<TargetName, Found>>,
     share: Share<'a>,
@@ -83,7 +83,7 @@ impl<'a> DuckTarget<'a> {
             database,
             templates,
             memory: Mutex::new(memory),
-            foreseen: Mutex::default(),
+            foreseen: Foreseen::new(),
             inspected: Mutex::default(),
             share: Share::take(database, Some(memory.bytes))?,
             cancel: cancel.clone(),
@@ -180,16 +180,12 @@ impl Target for DuckTarget<'_> {
     }
 
     fn foresee(&self, tables: &[&TargetName]) -> Result<()> {
-        if tables.len() > 1 {
-            let found = self.database.transaction(|connection| self.find_each(connection, tables))?;
-            self.foreseen.lock().extend(tables.iter().map(|table| (*table).clone()).zip(found));
-        }
+        self.foreseen.keep(tables, self.database.transaction(|connection| self.find_each(connection, tables))?);
         Ok(())
     }
 
     fn inspect(&self, table: &TargetName) -> Result<Inspection> {
-        let foreseen = self.foreseen.lock().remove(table);
-        let found = foreseen.unwrap_or_else(|| {
+        let found = self.foreseen.take(table).unwrap_or_else(|| {
             self.database.transaction(|connection| self.find_each(connection, &[table])?.remove(0))
         })?;
         let existing = found.standing.as_ref().map(|standing| {

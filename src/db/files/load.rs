@@ -59,8 +59,7 @@ impl<'a> FilesLoad<'a> {
         let begun =
             Begun { resume_as: spec.resume_as.clone(), form: spec.files.clone(), columns: spec.columns.clone() };
         let last = Begun::of(&places);
-        let is_direct =
-            spec.is_small && last.is_none() && !spec.keep_staging && spec.loader.commands().next().is_none();
+        let is_direct = spec.is_small && last.is_none() && !spec.keep_staging && !spec.loader.runs_a_program();
         let is_resumed = last.is_some_and(|last| (&last.resume_as, &last.form) == (&begun.resume_as, &begun.form));
         let (spec, chunks) = (spec.clone(), Mutex::default());
         let load = FilesLoad { target, spec, places, chunks, is_resumed, is_direct, lock };

@@ -86,7 +86,7 @@ impl Delivery<'_> {
             let lines = lines.chunks(1).flat_map(|line| self.fill(line)).flatten();
             fs::write(own.join("control"), lines.map(|line| line + "\n").collect::<String>()).map_err(at(own))?;
         }
-        if loader.commands().next().is_none() {
+        if !loader.runs_a_program() {
             return Ok(loader.control_template.is_some());
         }
         let path = own.join("loader.log");

@@ -75,7 +75,7 @@ impl Target for FilesTarget<'_> {
         refusals::check_no_actions(spec)?;
         loader::check_loader(&spec.loader)?;
         let LoadSpec { target, columns, files, loader, .. } = spec;
-        if loader.commands().next().is_some() || loader.control_template.is_some() {
+        if loader.runs_a_program() || loader.control_template.is_some() {
             let names = target.schema.iter().chain([&target.name]).chain(columns.iter().map(|column| &column.name));
             loader::check_names(self.root, names)?;
         }
@@ -113,12 +113,14 @@ impl Target for FilesTarget<'_> {
         let (folder, limit) = (self.root.join(SCHEMA), Duration::from_hours(24 * u64::from(ABANDONED_DAYS)));
         for name in places::names_in(&folder)? {
             let places = Places { table: self.root.join(&name), own: folder.join(name) };
-            let age = places.staging().metadata().and_then(|staging| staging.modified()).map(|at| at.elapsed());
-            if matches!(age, Ok(Ok(age)) if age > limit)
-                && let lock = places::lock_file(&places.own)?
-                && lock.try_lock().is_ok()
-            {
-                places::remove_folder(&places.staging())?;
+            for left in [places.staging(), places.next()] {
+                let age = left.metadata().and_then(|left| left.modified()).map(|at| at.elapsed());
+                if matches!(age, Ok(Ok(age)) if age > limit)
+                    && let lock = places::lock_file(&places.own)?
+                    && lock.try_lock().is_ok()
+                {
+                    places::remove_folder(&left)?;
+                }
             }
         }
         Ok(())

@@ -2,6 +2,14 @@ use super::{Both, numbers};
 use crate::support::{ChDatabase, ClickHouse, PASSWORD, Scene};
 
 #[test]
+fn a_chunk_of_hundreds_of_inserts_arrives_whole() {
+    let rows = "CREATE VIEW t AS SELECT n, repeat(md5(n::text), 1000) AS v FROM generate_series(1, 8000) n";
+    let both = Both::new(rows);
+    both.copy(&["t", "--writers", "1", "--memory-limit", "64MiB", "--batch-size", "33"]).succeeds();
+    assert_eq!(both.store.rows("SELECT sum(n), sum(length(v)) FROM t"), ["32004000|256000000"]);
+}
+
+#[test]
 fn views_and_grants_survive_a_reload() {
     let both =
         Both { source: Scene::new(&numbers(10)), store: ChDatabase::new(ClickHouse::shared(), "scene_granted", false) };

@@ -113,8 +113,14 @@ impl Design {
     }
 
     /// That of the table which has just been swapped in. Mostly it is the old one's, which spares a slow query.
-    pub fn signature_after_swap(&self, session: &mut Session, spec: &LoadSpec) -> Result<String> {
-        match self.old().filter(|old| old.columns == self.columns && old.primary_key() == spec.primary_key) {
+    pub fn signature_after_swap(
+        &self,
+        session: &mut Session,
+        templates: &Templates,
+        spec: &LoadSpec,
+    ) -> Result<String> {
+        let is_alike = |old: &&Definition| old.columns == self.columns && old.primary_key() == spec.primary_key;
+        match self.old().filter(is_alike).filter(|_| templates.edits().is_empty()) {
             Some(old) => Ok(old.signature()),
             None => Ok(Definition::require(session, &self.table)?.signature()),
         }

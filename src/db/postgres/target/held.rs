@@ -13,7 +13,7 @@ use super::staging::{self, Staging};
 use super::{PgTarget, indexes};
 use crate::contract::{Applied, Commit, LoadSpec};
 use crate::db::held::HeldRows;
-use crate::model::{Analyze, ErrorKind, Result, Step};
+use crate::model::{Analyze, Error, ErrorKind, Result, Step};
 
 /// A table that goes together with others is left out, as a snapshot that shows those swapped would show it empty.
 pub fn applies(target: &PgTarget, spec: &LoadSpec, design: &Design, staging: &Staging) -> bool {
@@ -58,18 +58,20 @@ pub fn publish(loads: &[(&PgLoad, &Commit)]) -> Result<Vec<Applied>> {
         };
         loads.iter().zip(stored).zip(definitions).map(record).collect()
     };
-    // Another copy may have loaded a table since it was inspected.
-    sessions.transaction(write).map_err(|error| match has_state(&error, &SqlState::DUPLICATE_TABLE) {
-        true => error.with_kind(ErrorKind::Passing),
-        false => error,
-    })
+    sessions.transaction(write)
 }
 
 /// Returns the rows that it stored.
 fn store(session: &mut Session, load: &PgLoad) -> Result<u64> {
     let [create, copy, finish] = statements(load).map(|statements| statements.join("\n;"));
     let mut batches = load.held.iter().flat_map(HeldRows::batches);
-    session.execute(&create)?;
+    // Another copy may have made the table since it was inspected, or a killed one may still have been committing.
+    let is_taken = |error: &Error| {
+        [SqlState::DUPLICATE_TABLE, SqlState::UNIQUE_VIOLATION].iter().any(|state| has_state(error, state))
+    };
+    session
+        .execute(&create)
+        .map_err(|error| if is_taken(&error) { error.with_kind(ErrorKind::Passing) } else { error })?;
     let rows = session.copy_in(&copy, || Ok(batches.next().as_ref().map(staging::whole_rows)))?;
     session.execute(&finish).map(|()| rows)
 }

@@ -25,15 +25,13 @@ use crate::config::Templates;
 use crate::contract::{
     Applied, Commit, Comparison, Digests, Existing, Inspection, LoadPlan, LoadSpec, Target, TargetProfile,
 };
+use crate::db::foreseen::Foreseen;
 use crate::db::postgres::{INSTANCE, Server};
 use crate::db::records;
 use crate::model::{Cancel, CopyOptions, Error, MAX_NAME_BYTES, Result, TableName, TargetName};
 
 /// No size suits the server better than another. This makes chunks of 100,000 to 400,000 rows.
 const ROW_GROUP: u64 = 50_000;
-
-/// Each is locked until all are counted, and the server has room for only so many locks.
-const FORESEEN_AT_ONCE: usize = 100;
 
 pub(super) const DEFAULT_SCHEMA: &str = "coalesce(current_schema()::text, 'public')";
 
@@ -80,8 +78,7 @@ pub struct PgTarget<'a> {
     default_schema: String,
     instance: String,
     has_state: AtomicBool,
-    /// What `foresee` found, for `inspect`.
-    foreseen: Mutex<HashMap<TableName, Standing>>,
+    foreseen: Foreseen<Standing>,
     /// What each table's last inspection found, which the engine's decisions rest on.
     inspected: Mutex<HashMap<TableName, Standing>>,
     /// What `plan` made of that, for `open`.
@@ -105,7 +102,7 @@ impl<'a> PgTarget<'a> {
             default_schema: row.get(0),
             instance: row.get(1),
             has_state: AtomicBool::new(false),
-            foreseen: Mutex::default(),
+            foreseen: Foreseen::new(),
             inspected: Mutex::default(),
             planned: Mutex::default(),
         })
@@ -178,21 +175,18 @@ impl Target for PgTarget<'_> {
     }
 
     fn foresee(&self, tables: &[&TargetName]) -> Result<()> {
-        let tables: Vec<_> = tables.iter().map(|table| self.name(table)).collect();
-        for some in tables.chunks(FORESEEN_AT_ONCE).filter(|some| some.len() > 1) {
-            // A table that is locked or unreadable must not hold up the others. Its own inspection meets that again.
-            let found = self.sessions.transaction(|session| {
-                session.execute(BRIEF_LOCK_WAIT).and_then(|()| self.find_each(session, &Vec::from_iter(some)))
-            });
-            self.foreseen.lock().extend(some.iter().cloned().zip(found.unwrap_or_default()));
-        }
+        let names: Vec<_> = tables.iter().map(|table| self.name(table)).collect();
+        // A table that is locked or unreadable must not hold up the others. Its own inspection meets that again.
+        let found = self.sessions.transaction(|session| {
+            session.execute(BRIEF_LOCK_WAIT).and_then(|()| self.find_each(session, &Vec::from_iter(&names)))
+        });
+        self.foreseen.keep(tables, found.unwrap_or_default());
         Ok(())
     }
 
     fn inspect(&self, table: &TargetName) -> Result<Inspection> {
         self.planned.lock().remove(table);
-        let table = self.name(table);
-        let foreseen = self.foreseen.lock().remove(&table);
+        let (foreseen, table) = (self.foreseen.take(table), self.name(table));
         let find = || self.sessions.transaction(|session| Ok(self.find_each(session, &[&table])?.remove(0)));
         let standing = foreseen.map_or_else(find, Ok)?;
         let family = standing.definition.iter().flat_map(|table| table.family.clone());

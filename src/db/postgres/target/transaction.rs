@@ -305,7 +305,7 @@ impl Member<'_> {
             let signature = match &outcome.definition {
                 _ if !design.is_ours => None,
                 Some(definition) => Some(definition.signature()),
-                None => Some(design.signature_after_swap(session, spec)?),
+                None => Some(design.signature_after_swap(session, &load.target.templates, spec)?),
             };
             load.state(session).record_published(spec, &mark, rows, signature)?;
         }
