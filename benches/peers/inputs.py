@@ -193,6 +193,8 @@ def race(store: Store, given: Input, rounds: int) -> str:
     runs = measure.in_turns([*peers, *ours[::-1]], rounds)
     if store.url:
         subprocess.run([measure.DECANT, "verify", "", store.url, given.selection()], check=True, capture_output=True)
+    # A server goes on working on what it holds, during the next race.
+    store.empty()
     if not peers:
         return f"fails; decant takes {runs[1].seconds:.2f} s / {runs[0].seconds:.2f} s"
     ratios = [runs[0].seconds / run.seconds for run in runs[:0:-1]]
@@ -207,8 +209,6 @@ def compare(names: list[str], targets: list[str], rounds: int) -> None:
         for given in (given for given in INPUTS if not names or given.schema in names):
             rows.append([given.name, *(race(store, given, rounds) for store in chosen)])
             print(rows[-1], file=sys.stderr)
-        for store in chosen:
-            store.empty()
     measure.print_table(
         f"Each has the peer's time, then decant's ratio by page read / by COPY. A loss is bold. {measure.SET_UP}",
         ["Input", *(store.name for store in chosen)],

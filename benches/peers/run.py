@@ -6,6 +6,7 @@ import sys
 import duckdb
 import full_load
 import inputs
+import limits
 import measure
 import plans
 import refresh
@@ -18,7 +19,7 @@ import tune
 
 TABLES = ["lineitem", "fact", "wide_text"]
 SUITES = ["full", "memory", "refresh", "watermark", "checkpoints", "postgres", "postgres-refresh", "plans", "serve"]
-SUITES += ["clickhouse", "files", "inputs", "tune"]
+SUITES += ["clickhouse", "files", "inputs", "limits", "tune"]
 
 
 def main() -> None:
@@ -35,9 +36,9 @@ def main() -> None:
     print(
         f"{full_load.CORES} cores; PostgreSQL {source.query('SHOW server_version')}; peer DuckDB {duckdb.__version__}"
     )
-    by_table = {"full", "postgres", "clickhouse", "files"}
+    by_table = {"full", "postgres", "clickhouse", "files", "limits"}
     needed = set(arguments.tables if by_table & set(arguments.suites) else [])
-    if set(arguments.suites) - by_table - {"inputs"}:
+    if set(arguments.suites) - by_table - {"inputs"} or "limits" in arguments.suites:
         needed.add("fact")
     for table in sorted(needed):
         print(f"creating {table}", file=sys.stderr)
@@ -64,8 +65,11 @@ def main() -> None:
         to_clickhouse.compare(arguments.tables, arguments.rounds)
     if "files" in arguments.suites:
         to_files.compare(arguments.tables, arguments.rounds)
-    if "inputs" in arguments.suites:
+    if {"inputs", "limits"} & set(arguments.suites):
         inputs.create(arguments.scale)
+    if "limits" in arguments.suites:
+        limits.show(arguments.rounds)
+    if "inputs" in arguments.suites:
         inputs.compare(arguments.inputs, [name.lower() for name in arguments.targets], arguments.rounds)
         inputs.interfaces(arguments.rounds)
     if "tune" in arguments.suites:
