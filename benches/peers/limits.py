@@ -2,6 +2,7 @@
 
 import subprocess
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 
 import inputs
@@ -45,8 +46,11 @@ def own_samples() -> Counter[str]:
 def profile(store: inputs.Store, tables: str, postgres: to_postgres.Target, node: to_clickhouse.Node) -> list[float]:
     """The time, and then each part's CPU time."""
     url = store.url or {"Memory": "duckdb::memory:", "Parquet": f"files:{to_files.FOLDER}"}[store.name]
-    servers = {"PostgreSQL": partial(source.cpu_seconds, postgres.data), "ClickHouse": node.cpu_seconds}
-    server_seconds = servers.get(store.name, float)
+    servers: dict[str, Callable[[], float]] = {
+        "PostgreSQL": partial(source.cpu_seconds, postgres.data),
+        "ClickHouse": node.cpu_seconds,
+    }
+    server_seconds = servers.get(store.name, lambda: 0.0)
     record = ["perf", "record", "--quiet", "-e", "cpu-clock", "-F", str(SAMPLES_A_SECOND), "-o", SAMPLES]
     store.empty()
     before = server_seconds()
