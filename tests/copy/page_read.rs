@@ -1,6 +1,6 @@
 //! Setting up page read, and when it is chosen.
 
-use crate::support::{Fault, Proxy, Scene, assert_contains};
+use crate::support::{Cluster, Fault, Proxy, Scene, assert_contains};
 
 const TABLE: &str = "CREATE TABLE t AS SELECT n, 'row ' || n AS name FROM generate_series(1, 50000) n";
 
@@ -61,7 +61,11 @@ fn only_changed_pages_and_those_with_long_values_go_to_copy() {
 
 #[test]
 fn values_that_are_compressed_in_line_are_decoded() {
-    let scene = Scene::new(
+    // Some builds of older versions lack lz4.
+    let cluster = Cluster::of_version(18);
+    let scene = Scene::on(
+        &cluster,
+        "",
         "CREATE TABLE t (a text COMPRESSION pglz, b text COMPRESSION lz4, c int[] COMPRESSION lz4);
          INSERT INTO t SELECT repeat(md5(n::text), 99 + n), repeat(n || 'é', 2000 + n), array_fill(n, ARRAY[900 + n])
          FROM generate_series(1, 300) n",
